@@ -1,0 +1,9 @@
+"""Local, indexed copies of Kubernetes objects that follow the server."""
+
+from tkm.informers._cache import Cache, UndeclaredKind
+from tkm.informers._informer import Change, Informer
+from tkm.informers._reflector import Failure, Timing
+from tkm.informers._scope import Scope
+from tkm.informers._store import Index, Store
+
+__all__ = ["Cache", "Change", "Failure", "Index", "Informer", "Scope", "Store", "Timing", "UndeclaredKind"]

@@ -1,0 +1,67 @@
+"""Shared informers, and typed reads from them."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from tkm.informers._informer import Informer
+from tkm.informers._reflector import Timing
+from tkm.informers._scope import Scope
+from tkm.informers._store import Index, Objects, Store
+from tkm.kube import Client, Key, Resource
+from tkm.kube._resource import R
+from tkm.kube._selectors import Labels, as_selector
+
+
+class UndeclaredKind(LookupError):
+    """A kind was read from a cache that does not watch it."""
+
+
+class SharedInformers:
+    """Gives everyone who asks for the same model and scope the same informer."""
+
+    def __init__(self, client: Client, timing: Timing | None = None) -> None:
+        self._client, self._timing = client, timing
+        self._informers: dict[tuple[type[Resource], Scope], Informer[Any]] = {}
+
+    def get(self, kind: type[R], scope: Scope) -> Informer[R]:
+        if (kind, scope) not in self._informers:
+            self._informers[kind, scope] = Informer(self._client, kind, scope, timing=self._timing)
+        return self._informers[kind, scope]
+
+    def all(self) -> list[Informer[Any]]:
+        return list(self._informers.values())
+
+
+class Cache:
+    """Reads from informers, so never from the network. The objects are shared, and immutable."""
+
+    def __init__(self, informers: Iterable[Informer[Any]]) -> None:
+        self._stores = {informer.kind: informer.store for informer in informers}
+
+    def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R | None:
+        store = self._store(kind)
+        if not kind.resource_type.namespaced:
+            return store.get(Key(name))
+        if not namespace:
+            raise ValueError(f"{kind.__name__} {name!r} needs a namespace")
+        return store.get(Key(name, namespace))
+
+    def list(self, kind: type[R], *, namespace: str | None = None, labels: Labels | None = None) -> Objects[R]:
+        objects = self._store(kind).list(namespace if kind.resource_type.namespaced else None)
+        if labels is None:
+            return objects
+        selector = as_selector(labels)
+        return [obj for obj in objects if selector.matches(obj.metadata.labels)]
+
+    def lookup(self, index: Index[R], value: Hashable, *, namespace: str | None = None) -> Objects[R]:
+        return self._store(index.kind).lookup(index, value, namespace)
+
+    def _store(self, kind: type[R]) -> Store[R]:
+        try:
+            return self._stores[kind]
+        except KeyError:
+            name = kind.__name__
+            raise UndeclaredKind(
+                f"{name} is not in this cache: declare it with watches({name}, ...), owns({name}) or "
+                f"reads({name}), or ask the server with client.get()"
+            ) from None

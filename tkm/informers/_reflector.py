@@ -1,0 +1,148 @@
+"""Keeps a sink in step with the server: list, watch, and recover from whatever goes wrong."""
+
+import asyncio
+import random
+import time
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, Protocol
+
+from tkm.informers._scope import Scope
+from tkm.kube import Client, Gone, KubeError, Logger, NotFound, TooManyRequests, TransportError
+from tkm.kube._decode import Bookmark, Undecodable
+from tkm.kube._listwatch import list_all, watch
+from tkm.kube._resource import R, type_of
+
+
+@dataclass(frozen=True)
+class Timing:
+    """An informer's waits, in seconds. The defaults are client-go's and controller-runtime's."""
+
+    first_backoff: float = 0.8
+    max_backoff: float = 30
+    backoff_reset: float = 120
+    missing_kind_poll: float = 10
+    min_watch: int = 300
+    """Each watch asks to be ended at a random time between this and twice this."""
+    idle_limit: float = 90
+    """Bookmarks come about every minute, so a watch this quiet is taken for dead."""
+    resync: float = 10 * 3600
+
+
+class Backoff:
+    """Doubles up to a cap, adds up to as much again at random, and starts over after a quiet spell."""
+
+    def __init__(self, timing: Timing) -> None:
+        self._timing = timing
+        self._next = timing.first_backoff
+        self._resets_at = 0.0
+
+    def pause(self, now: float) -> float:
+        if now >= self._resets_at:
+            self._next = self._timing.first_backoff
+        pause = self._next * random.uniform(1, 2)
+        self._next = min(self._next * 2, self._timing.max_backoff)
+        self._resets_at = now + pause + self._timing.backoff_reset
+        return pause
+
+
+class Failure(NamedTuple):
+    """Why a watch is down, and since when on the monotonic clock."""
+
+    error: Exception
+    since: float
+
+
+class Sink(Protocol[R]):
+    def replace(self, items: list[R | Undecodable], resource_version: str, asked_at: float) -> None: ...
+    def change(self, item: R | Undecodable, deleted: bool, resource_version: str) -> None: ...
+    def advance(self, resource_version: str) -> None: ...
+
+
+class Reflector(Generic[R]):
+    def __init__(self, client: Client, kind: type[R], scope: Scope, sink: Sink[R], timing: Timing) -> None:
+        self._failure: Failure | None = None
+        self._up_since: float | None = None
+        self._transport = client._transport
+        self._kind, self._scope, self._sink, self._timing = kind, scope, sink, timing
+        self._resume_from: str | None = None  # None: a list is due
+        self._log = Logger("tkm.informers", kind=type_of(kind))
+
+    @property
+    def failure(self) -> Failure | None:
+        return None if self._has_lasted() else self._failure
+
+    def _has_lasted(self) -> bool:
+        return self._up_since is not None and time.monotonic() - self._up_since >= 1
+
+    async def run(self) -> None:
+        backoff = Backoff(self._timing)
+        while True:
+            try:
+                if self._resume_from is None:
+                    await self._list()
+                await self._watch()
+            except Exception as error:
+                self._failed(error)
+                pause = backoff.pause(time.monotonic())
+                if isinstance(error, NotFound):
+                    pause = min(pause, self._timing.missing_kind_poll)
+                await asyncio.sleep(pause)
+
+    async def _list(self) -> None:
+        asked_at = time.monotonic()
+        page = await list_all(self._transport, self._kind, self._scope.namespace, self._scope._query)
+        self._sink.replace(page.items, page.resource_version, asked_at)
+        self._resume_from = page.resource_version
+
+    async def _watch(self) -> None:
+        """Returns if the next step may follow at once. A watch that got nowhere raises, so it cannot spin."""
+        assert self._resume_from is not None
+        started_from = self._resume_from
+        events = watch(
+            self._transport,
+            self._kind,
+            self._scope.namespace,
+            self._scope._query,
+            resource_version=started_from,
+            seconds=random.randrange(self._timing.min_watch, 2 * self._timing.min_watch),
+            idle_limit=self._timing.idle_limit,
+        )
+        ended_by: KubeError = TransportError("the watch ended as soon as it began")
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    if event is None:
+                        self._up_since = time.monotonic()
+                        continue
+                    if isinstance(event, Bookmark):
+                        self._resume_from = event.resource_version
+                        self._sink.advance(self._resume_from)
+                        continue
+                    verb, item = event
+                    versioned = item if isinstance(item, Undecodable) else item.metadata
+                    self._resume_from = versioned.resource_version
+                    self._sink.change(item, verb == "DELETED", self._resume_from)
+        except (TransportError, Gone) as error:
+            ended_by = error
+        finally:
+            if worked := self._has_lasted() or self._resume_from != started_from:
+                self._failure = None
+            self._up_since = None
+        if not worked:
+            raise ended_by
+        if isinstance(ended_by, Gone):
+            self._resume_from = None
+
+    def _failed(self, error: Exception) -> None:
+        if not isinstance(error, TransportError | TooManyRequests):
+            self._resume_from = None
+        self._failure = Failure(error, self._failure.since if self._failure else time.monotonic())
+        if isinstance(error, Gone):
+            self._log.debug("the watch fell behind; listing again")
+        elif isinstance(error, NotFound):
+            self._log.warning("the server does not know this kind yet: is its CRD installed?")
+        elif isinstance(error, KubeError):
+            self._log.warning("the watch is down; retrying", error=error)
+        else:
+            self._log.exception("the watch failed unexpectedly; retrying")

@@ -1,0 +1,58 @@
+"""Which objects of a kind an informer holds, and in what form."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+from tkm.kube import Resource
+from tkm.kube._selectors import Labels, as_selector, selector_query
+
+
+class Scope:
+    """Narrows a watch on the server, so that other objects cost nothing. Equal scopes share an informer.
+
+    `transform` reshapes each object before anything sees it. It must keep the metadata's identity.
+    """
+
+    def __init__(
+        self,
+        *,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: Mapping[str, str] | None = None,
+        transform: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.namespace = namespace
+        self.labels = as_selector(labels)
+        self.fields = dict(sorted((fields or {}).items()))
+        self.transform = transform
+        self._query = selector_query(self.labels, self.fields)
+
+    def _selects(self, obj: Resource) -> bool:
+        """Whether the server surely sends this object. A field that its model lacks makes that unsure."""
+        metadata = obj.metadata
+        if self.namespace and metadata.namespace and metadata.namespace != self.namespace:
+            return False
+        if not self._query:
+            return True
+        return self.labels.matches(metadata.labels) and all(
+            _field(obj, path) == value for path, value in self.fields.items()
+        )
+
+    def _identity(self) -> Hashable:
+        return self.namespace, tuple(self._query.items()), self.transform
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scope) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        return f"Scope(namespace={self.namespace!r}, labels='{self.labels}', fields={self.fields})"
+
+
+def _field(obj: Resource, path: str) -> object:
+    value: Any = obj.to_json()
+    for step in path.split("."):
+        value = value.get(step) if isinstance(value, dict) else None
+    return value

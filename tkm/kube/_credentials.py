@@ -1,0 +1,121 @@
+"""Who we are to the API server, kept fresh as tokens and certificates rotate."""
+
+import asyncio
+import ssl
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tkm.kube._errors import ConfigError
+from tkm.kube._log import Logger
+
+REREAD_SECONDS = 60.0
+
+_log = Logger("tkm.kube")
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM contents, so that two readings of the same files compare equal."""
+
+    ca: bytes | None = None
+    certificate: bytes | None = None
+    key: bytes | None = field(default=None, repr=False)
+    verify: bool = True
+
+    def context(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cadata=self.ca.decode("ascii", "ignore") if self.ca else None)
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # refuses older cluster CAs that Go accepts
+            if not self.verify:
+                context.check_hostname = False
+                context.verify_mode = ssl.CERT_NONE
+            if self.certificate:
+                with tempfile.NamedTemporaryFile() as pair:  # ssl loads keys from files only
+                    pair.write(self.certificate + b"\n" + (self.key or b""))
+                    pair.flush()
+                    context.load_cert_chain(pair.name, password="")
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"the cluster's CA or the client certificate is not usable: {error}") from error
+        return context
+
+
+@dataclass(frozen=True)
+class Identity:
+    authorization: str | None = field(default=None, repr=False)
+    tls: Tls = Tls()
+    lifetime: float = REREAD_SECONDS
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """An identity made ready for requests."""
+
+    identity: Identity
+    headers: dict[str, str] = field(repr=False)
+    context: ssl.SSLContext
+    stale_at: float
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Where the API server is, and how to learn who we are."""
+
+    server: str
+    identify: Callable[[], Awaitable[Identity]]
+    namespace: str = "default"
+    server_name: str | None = None
+    proxy: str | None = None
+
+
+class Credentials:
+    """Caches an identity for its lifetime. However many requests wait, one refresh runs."""
+
+    def __init__(self, identify: Callable[[], Awaitable[Identity]]) -> None:
+        self._identify = identify
+        self._access: Access | None = None
+        self._refreshing = asyncio.Lock()
+
+    async def current(self) -> Access:
+        access = self._access
+        if access is not None and time.monotonic() < access.stale_at:
+            return access
+        try:
+            return await self.refresh(access)
+        except ConfigError as error:
+            if access is None:
+                raise
+            # A file in mid-rotation must not fail requests that the old credential still serves.
+            _log.warning("could not refresh credentials; keeping the last ones", error=error)
+            self._access = replace(access, stale_at=time.monotonic() + 5)
+            return self._access
+
+    async def refresh(self, stale: Access | None) -> Access:
+        async with self._refreshing:
+            if self._access is not None and self._access is not stale:
+                return self._access
+            identity = await self._identify()
+            # Connections are pooled by context, so those of a replaced certificate are never used again.
+            if stale is not None and stale.identity.tls == identity.tls:
+                context = stale.context
+            else:
+                context = await asyncio.to_thread(identity.tls.context)
+            headers = {"Authorization": identity.authorization} if identity.authorization else {}
+            self._access = Access(identity, headers, context, time.monotonic() + identity.lifetime)
+            return self._access
+
+
+def read_file(path: str | Path, what: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise ConfigError(f"cannot read {what} {path}: {error.strerror}") from error
+
+
+def bearer(token: str) -> str:
+    token = token.strip().removeprefix("\ufeff")
+    if not (token.isascii() and token.isprintable()):
+        raise ConfigError("the token holds a line break or other stray characters: paste it as one line")
+    return f"Bearer {token}"

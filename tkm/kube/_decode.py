@@ -1,0 +1,98 @@
+"""Turns the server's JSON into models. One object that does not fit never takes others with it."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, Literal, NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from tkm.kube._errors import DecodeError, TransportError, describe_invalid, error_from_status
+from tkm.kube._meta import Key
+from tkm.kube._resource import R
+
+
+@dataclass(frozen=True)
+class Undecodable:
+    key: Key
+    resource_version: str
+    problem: str
+
+
+class Page(NamedTuple, Generic[R]):
+    items: list[R | Undecodable]
+    resource_version: str
+    continue_token: str | None
+
+
+class Bookmark(NamedTuple):
+    resource_version: str
+
+
+Change = tuple[Literal["ADDED", "MODIFIED", "DELETED"], R | Undecodable]
+
+
+class _Event(TypedDict, Generic[R]):
+    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    object: R
+
+
+class _List(TypedDict, Generic[R]):
+    metadata: dict[str, Any]
+    items: list[R]
+
+
+@cache
+def _validator(envelope: Any, kind: Any) -> Any:
+    return TypeAdapter(envelope[kind]).validator.validate_json
+
+
+def decode_object(kind: type[R], body: bytes) -> R:
+    try:
+        obj: R = kind.__pydantic_validator__.validate_json(body)
+    except ValidationError as error:
+        raise DecodeError(f"the server's object is no {kind.__name__}: {describe_invalid(error)}") from None
+    return obj
+
+
+def decode_page(kind: type[R], body: bytes) -> Page[R]:
+    try:
+        page = _validator(_List, kind)(body)
+    except Exception:  # a model's own validators may raise anything
+        page = _loads(body, "metadata")
+        page["items"] = [_decode_alone(kind, item) for item in page.get("items") or ()]
+    return Page(page["items"], page["metadata"].get("resourceVersion", ""), page["metadata"].get("continue"))
+
+
+def decode_event(kind: type[R], line: bytes) -> Change[R] | Bookmark:
+    """Raises the error that an ERROR event carries."""
+    try:
+        event = _validator(_Event, kind)(line)
+        return event["type"], event["object"]
+    except Exception:  # not a change, or one that does not fit the model
+        event = _loads(line, "object")
+    body = event["object"]
+    if event["type"] == "ERROR":
+        raise error_from_status(body.get("code", 500), body)
+    if event["type"] == "BOOKMARK":
+        return Bookmark(body["metadata"]["resourceVersion"])
+    return event["type"], _decode_alone(kind, body)
+
+
+def _loads(body: bytes, needed: str) -> Any:
+    try:
+        parsed = json.loads(body)
+        parsed[needed]
+    except (ValueError, LookupError, TypeError):
+        raise TransportError(f"the answer is not an API server's: it starts with {body[:60]!r}") from None
+    return parsed
+
+
+def _decode_alone(kind: type[R], item: Any) -> R | Undecodable:
+    try:
+        return kind.model_validate_json(json.dumps(item))
+    except Exception as error:
+        metadata = item["metadata"]
+        problem = describe_invalid(error) if isinstance(error, ValidationError) else repr(error)
+        return Undecodable(Key(metadata["name"], metadata.get("namespace")), metadata["resourceVersion"], problem)

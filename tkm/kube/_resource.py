@@ -1,0 +1,138 @@
+"""Resources: models that know where the API serves them."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Generic, Self, TypeVar
+from urllib.parse import quote
+
+from tkm.kube._meta import Key, ObjectMeta, OwnerReference
+from tkm.kube._model import Json, Model
+
+
+@dataclass(frozen=True)
+class ResourceType:
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def version(self) -> str:
+        return self.api_version.rpartition("/")[2]
+
+    @cached_property
+    def _root(self) -> str:
+        return f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
+
+    def collection_path(self, namespace: str | None) -> str:
+        if namespace and self.namespaced:
+            return f"{self._root}/namespaces/{_segment(namespace)}/{self.plural}"
+        return f"{self._root}/{self.plural}"
+
+    def path(self, name: str, namespace: str | None) -> str:
+        if self.namespaced and not namespace:
+            raise ValueError(f"{self.kind} {name!r} needs a namespace")
+        return f"{self.collection_path(namespace)}/{_segment(name)}"
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+_is_plain = re.compile(r"[a-z0-9][a-z0-9.-]*").fullmatch
+
+
+def _segment(name: str) -> str:
+    if _is_plain(name):
+        return name
+    if name in ("", ".", "..") or "/" in name:
+        # These would address the whole collection, or another object.
+        raise ValueError(f"{name!r} is not the name of an object")
+    return quote(name, safe="")
+
+
+def _plural(kind: str) -> str:
+    word = kind.lower()
+    if re.search(r"[^aeiou]y$", word):
+        return word[:-1] + "ies"
+    return word + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")
+
+
+class Resource(Model):
+    """A kind of object: `class Job(Resource, api_version="batch/v1")`.
+
+    `kind` defaults to the name of the class, `plural` to its English plural, and `namespaced` to true.
+    """
+
+    resource_type: ClassVar[ResourceType]
+
+    metadata: ObjectMeta
+
+    def __init_subclass__(
+        cls,
+        *,
+        api_version: str | None = None,
+        kind: str | None = None,
+        plural: str | None = None,
+        namespaced: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init_subclass__(**kwargs)
+        if api_version is not None:
+            kind = kind or cls.__name__
+            cls.resource_type = ResourceType(api_version, kind, plural or _plural(kind), namespaced)
+
+    @property
+    def key(self) -> Key:
+        return Key(self.metadata.name, self.metadata.namespace)
+
+    def to_json(self) -> Json:
+        served_as = self.resource_type
+        return {"apiVersion": served_as.api_version, "kind": served_as.kind, **super().to_json()}
+
+    def owned_by(self, owner: "Resource", *, controller: bool = True) -> Self:
+        """A copy that Kubernetes deletes along with `owner`."""
+        owner_type = owner.resource_type
+        if not owner.metadata.uid:
+            raise ValueError(f"{owner_type.kind} {owner.key} has no UID: an owner must come from the server")
+        if owner_type.namespaced and (
+            not self.resource_type.namespaced or owner.metadata.namespace != self.metadata.namespace
+        ):
+            raise ValueError(
+                f"{owner_type.kind} {owner.key} cannot own {self.resource_type.kind} {self.key}: "
+                "a namespaced owner owns only objects in its own namespace"
+            )
+        others = [other for other in self.metadata.owner_references if other.uid != owner.metadata.uid]
+        if controller and any(other.controller for other in others):
+            raise ValueError(f"{self.resource_type.kind} {self.key} already has another controller")
+        reference = OwnerReference(
+            api_version=owner_type.api_version,
+            kind=owner_type.kind,
+            name=owner.metadata.name,
+            uid=owner.metadata.uid,
+            controller=controller,
+        )
+        metadata = self.metadata.model_copy(update={"owner_references": (*others, reference)})
+        return self.model_copy(update={"metadata": metadata})
+
+
+R = TypeVar("R", bound=Resource)
+S = TypeVar("S", bound=Model)
+
+
+class ResourceWithStatus(Resource, Generic[S]):
+    """A kind with a status subresource: `class Quota(ResourceWithStatus[QuotaStatus], api_version=...)`."""
+
+    status: S | None = None
+
+
+def type_of(kind: type[Resource]) -> ResourceType:
+    try:
+        return kind.resource_type
+    except AttributeError:
+        name = kind.__name__
+        raise TypeError(f'{name} names no API: write class {name}(Resource, api_version="...")') from None

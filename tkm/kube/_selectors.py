@@ -1,0 +1,66 @@
+"""Label selectors, which can be sent to the server or judged here."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from tkm.kube._model import Model
+
+
+class LabelRequirement(Model):
+    """A condition on one label."""
+
+    key: str
+    """The label's key."""
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    """How the label relates to the values."""
+    values: tuple[str, ...] = ()
+    """For In and NotIn."""
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        match self.operator:
+            case "In":
+                return labels.get(self.key) in self.values
+            case "NotIn":
+                return labels.get(self.key) not in self.values
+            case "Exists":
+                return self.key in labels
+            case "DoesNotExist":
+                return self.key not in labels
+
+    def __str__(self) -> str:
+        if self.operator in ("In", "NotIn"):
+            return f"{self.key} {self.operator.lower()} ({','.join(self.values)})"
+        return self.key if self.operator == "Exists" else f"!{self.key}"
+
+
+class LabelSelector(Model):
+    """Selects objects whose labels meet every term. With no terms it selects all."""
+
+    match_labels: Mapping[str, str] = {}
+    """Labels that must have these values."""
+    match_expressions: tuple[LabelRequirement, ...] = ()
+    """Further conditions."""
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.matches(labels) for requirement in self.match_expressions
+        )
+
+    def __str__(self) -> str:
+        equalities = (f"{key}={value}" for key, value in sorted(self.match_labels.items()))
+        return ",".join([*equalities, *map(str, self.match_expressions)])
+
+
+Labels = LabelSelector | Mapping[str, str]
+
+
+def as_selector(labels: Labels | None) -> LabelSelector:
+    return labels if isinstance(labels, LabelSelector) else LabelSelector(match_labels=labels or {})
+
+
+def selector_query(labels: Labels | None, fields: Mapping[str, str] | None) -> dict[str, str]:
+    query = {
+        "labelSelector": str(as_selector(labels)),
+        "fieldSelector": ",".join(f"{path}={value}" for path, value in (fields or {}).items()),
+    }
+    return {name: value for name, value in query.items() if value}

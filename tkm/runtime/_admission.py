@@ -1,0 +1,142 @@
+"""Admission webhooks: a handler edits or denies an object, and the library speaks the protocol."""
+
+import base64
+import copy
+import json
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic
+
+from aiohttp import web
+from pydantic import ValidationError
+
+from tkm.kube import Logger
+from tkm.kube._errors import describe_invalid
+from tkm.kube._model import Json
+from tkm.kube._resource import R
+from tkm.runtime._metrics import Metrics
+
+_BODY_LIMIT = 7 << 20
+
+_log = Logger("tkm.runtime")
+
+
+class Denied(Exception):
+    """Raised by a webhook's handler to refuse the request. The user sees the message."""
+
+
+class Admission(Generic[R]):
+    """One request to admit an object."""
+
+    def __init__(self, kind: type[R], request: Json) -> None:
+        old = request.get("oldObject")
+        self.operation: str = request["operation"]
+        """CREATE, UPDATE, DELETE or CONNECT."""
+        self.namespace: str | None = request.get("namespace") or None
+        self.user: Json = request.get("userInfo", {})
+        """The API's UserInfo: username, groups and so on."""
+        self.dry_run: bool = request.get("dryRun", False)
+        self.object: R = kind.model_validate(request.get("object") or old)
+        """What is to be stored, or deleted."""
+        self.old_object: R | None = kind.model_validate(old) if old else None
+        self.draft: Json = copy.deepcopy(request.get("object") or {})
+        """The whole object as JSON, unknown fields included. A mutating webhook edits it."""
+        self.warnings: list[str] = []
+        """Lines for kubectl to show."""
+
+
+@dataclass(frozen=True)
+class Webhook(Generic[R]):
+    path: str
+    kind: type[R]
+    handler: Callable[[Admission[R]], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class WebhookServer:
+    """Serves webhooks with `tls.crt` and `tls.key` from `cert_dir`, and follows changes to them."""
+
+    webhooks: Sequence[Webhook[Any]]
+    _: KW_ONLY
+    cert_dir: Path
+    address: str = ":9443"
+
+
+def webhooks_app(webhooks: Sequence[Webhook[Any]], metrics: Metrics) -> web.Application:
+    app = web.Application(client_max_size=_BODY_LIMIT)
+    for webhook in webhooks:
+        app.router.add_post(webhook.path, partial(_serve, webhook, metrics))
+    return app
+
+
+async def _serve(webhook: Webhook[Any], metrics: Metrics, http_request: web.Request) -> web.Response:
+    started, code = time.monotonic(), 200
+    try:
+        with metrics.webhooks_in_flight.labels(webhook.path).track_inprogress():
+            try:
+                request = (await http_request.json())["request"]
+                uid = request["uid"]
+            except (ValueError, LookupError, TypeError):
+                raise web.HTTPBadRequest(text="the body is not an AdmissionReview\n") from None
+            response = {"uid": uid, **await _decide(webhook, request, metrics)}
+            return web.json_response(
+                {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+            )
+    except web.HTTPException as error:
+        code = error.status
+        raise
+    finally:
+        metrics.webhook_requests.labels(webhook.path, str(code)).inc()
+        metrics.webhook_seconds.labels(webhook.path).observe(time.monotonic() - started)
+
+
+async def _decide(webhook: Webhook[Any], request: Json, metrics: Metrics) -> Json:
+    def refusal(code: int, message: str) -> Json:
+        return {"allowed": False, "status": {"code": code, "message": message}}
+
+    try:
+        try:
+            admission = Admission(webhook.kind, request)
+        except ValidationError as error:
+            return refusal(400, describe_invalid(error))
+        await webhook.handler(admission)
+        response: Json = {"allowed": True, "warnings": admission.warnings}
+        if patch := list(json_patch(request.get("object") or {}, admission.draft)):
+            response |= {
+                "patchType": "JSONPatch",
+                "patch": base64.b64encode(json.dumps(patch).encode()).decode(),
+            }
+    except Denied as denial:
+        return refusal(403, str(denial))
+    except Exception as error:
+        metrics.webhook_panics.inc()
+        _log.exception("a webhook raised", webhook=webhook.path)
+        return refusal(500, f"the webhook failed with {type(error).__name__}: see its log")
+    return response
+
+
+def json_patch(old: Any, new: Any, path: str = "") -> Iterator[Json]:
+    """The operations that turn `old` into `new`, touching nothing else."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            step = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
+            if key not in new:
+                yield {"op": "remove", "path": step}
+            elif key not in old:
+                yield {"op": "add", "path": step, "value": new[key]}
+            else:
+                yield from json_patch(old[key], new[key], step)
+    elif isinstance(old, list) and isinstance(new, list):
+        grown = len(new) - len(old)
+        if grown > 0 and old and json.dumps(new[grown:]) == json.dumps(old):
+            yield from ({"op": "add", "path": f"{path}/{at}", "value": new[at]} for at in range(grown))
+            return
+        for at, (before, after) in enumerate(zip(old, new, strict=False)):
+            yield from json_patch(before, after, f"{path}/{at}")
+        yield from ({"op": "add", "path": f"{path}/-", "value": item} for item in new[len(old) :])
+        yield from ({"op": "remove", "path": f"{path}/{len(new)}"} for _ in old[len(new) :])
+    elif old != new or type(old) is not type(new):
+        yield {"op": "replace", "path": path, "value": new}

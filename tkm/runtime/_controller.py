@@ -1,0 +1,151 @@
+"""What a controller is: a kind, a function, and the changes that call for it."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar
+
+from tkm.informers import Cache, Index, Scope
+from tkm.kube import Key, Resource
+from tkm.kube._resource import R, type_of
+from tkm.runtime._context import Context
+from tkm.runtime._predicates import Predicate
+from tkm.runtime._queue import Backoff
+
+Other = TypeVar("Other", bound=Resource)
+
+
+@dataclass(frozen=True)
+class Requeue:
+    """Returned by a reconciler that succeeded, and wants to run again within `after` seconds."""
+
+    after: float
+
+
+class TerminalError(Exception):
+    """Raised by a reconciler when retrying cannot help. The next change runs it again."""
+
+
+class Trigger:
+    """Asks for reconciles on news from outside Kubernetes. Fire it on the manager's event loop."""
+
+    def __init__(self) -> None:
+        self._listeners: list[Callable[[Key | None], None]] = []
+
+    def fire(self, key: Key | None = None) -> None:
+        """For one object, or for all. A controller that has yet to start will reconcile them all anyway."""
+        for listener in self._listeners:
+            listener(key)
+
+
+Reconciler = Callable[[R, Context], Awaitable[Requeue | None]]
+Mapper = Callable[[R, Cache], Iterable[Key | Resource]]
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: type[Resource]
+    mapper: Mapper[Any] | None  # None: the object itself
+    when: Predicate[Any] | None
+    delay: float = 0
+
+
+class Controller(Generic[R]):
+    """Calls `reconcile` with the latest state of each object of `kind`, whenever it may need work.
+
+    One object is never reconciled twice at once. An exception is retried with `backoff`.
+    `gone` is called with the key of an object that no longer exists, on a best effort: use `finalizes` for
+    clean-up that must happen. Unless `leader_only` is false, only the holder of the manager's lease runs it.
+    """
+
+    def __init__(
+        self,
+        kind: type[R],
+        reconcile: Reconciler[R],
+        *,
+        name: str | None = None,
+        workers: int = 1,
+        scope: Scope | None = None,
+        when: Predicate[R] | None = None,
+        gone: Callable[[Key, Context], Awaitable[None]] | None = None,
+        timeout: float | None = None,
+        backoff: Backoff | None = None,
+        leader_only: bool = True,
+    ) -> None:
+        if workers < 1:
+            raise ValueError("a controller needs at least one worker")
+        self.kind = kind
+        self.name = name or type_of(kind).kind.lower()
+        self._reconcile, self._gone = reconcile, gone
+        self._workers, self._timeout, self._backoff = workers, timeout, backoff or Backoff()
+        self._leader_only = leader_only
+        self._scopes: dict[type[Resource], Scope] = {}
+        self._sources = [Source(kind, None, when)]
+        self._indexes: list[Index[Any]] = []
+        self._triggers: list[tuple[Trigger, float]] = []
+        self._finalizer: tuple[str, Reconciler[R]] | None = None
+        self.reads(kind, scope=scope)
+
+    def reads(self, kind: type[Resource], *, scope: Scope | None = None) -> Self:
+        """Puts `kind` in `ctx.cache`. Its changes cause no reconcile."""
+        type_of(kind)
+        declared = self._scopes.setdefault(kind, scope or Scope())
+        if scope is not None and scope != declared:
+            raise ValueError(
+                f"{self.name} already has {kind.__name__} with {declared}: subclass the model for a second scope"
+            )
+        return self
+
+    def watches(
+        self,
+        kind: type[Other],
+        affected: Mapper[Other],
+        *,
+        scope: Scope | None = None,
+        when: Predicate[Other] | None = None,
+        delay: float = 0,
+    ) -> Self:
+        """Reconciles what `affected(obj, cache)` names, for the state before and after each change.
+
+        With `delay`, the changes of that many seconds make one reconcile.
+        """
+        self._sources.append(Source(kind, affected, when, delay))
+        return self.reads(kind, scope=scope)
+
+    def owns(
+        self,
+        kind: type[Other],
+        *,
+        scope: Scope | None = None,
+        when: Predicate[Other] | None = None,
+        any_owner: bool = False,
+    ) -> Self:
+        """Reconciles the controlling owner of each `kind` that changes, or with `any_owner` all of them."""
+        ours = type_of(self.kind)
+        if ours.namespaced and not type_of(kind).namespaced:
+            raise ValueError(f"a namespaced {ours.kind} cannot own a cluster-scoped {kind.__name__}: use watches()")
+
+        def owners(obj: Other, _: Cache) -> list[Key]:
+            return [
+                Key(owner.name, obj.metadata.namespace if ours.namespaced else None)
+                for owner in obj.metadata.owner_references
+                if (any_owner or owner.controller)
+                and (owner.api_version.rpartition("/")[0], owner.kind) == (ours.group, ours.kind)
+            ]
+
+        return self.watches(kind, owners, scope=scope, when=when)
+
+    def indexes(self, index: Index[Any]) -> Self:
+        """Makes `ctx.cache.lookup(index, value)` work."""
+        self._indexes.append(index)
+        return self
+
+    def triggered_by(self, trigger: Trigger, *, delay: float = 0) -> Self:
+        self._triggers.append((trigger, delay))
+        return self
+
+    def finalizes(self, finalizer: str, cleanup: Reconciler[R]) -> Self:
+        """Holds each object's deletion until `cleanup` returns None. It may be called more than once."""
+        if "/" not in finalizer:
+            raise ValueError(f"the finalizer {finalizer!r} needs a domain, as in example.com/{finalizer}")
+        self._finalizer = finalizer, cleanup
+        return self

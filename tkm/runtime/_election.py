@@ -1,0 +1,206 @@
+"""Leader election on a Lease, in client-go's protocol."""
+
+import asyncio
+import contextlib
+import math
+import random
+import socket
+import time
+import uuid
+from dataclasses import KW_ONLY, dataclass
+
+from pydantic import ConfigDict
+from pydantic_core import to_json
+
+from tkm.informers import Change, Informer, Scope
+from tkm.kube import AlreadyExists, Client, Conflict, KubeError, Logger, Model, NotFound, ObjectMeta, Resource
+from tkm.kube._decode import decode_object
+from tkm.runtime._events import micro_time
+from tkm.runtime._metrics import Metrics
+
+_JITTER = 1.2
+
+
+class LeadershipLost(Exception):
+    """The lease could not be renewed in time. Another process may lead by now."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    """The Lease that replicas contend for, by default in the client's namespace. Times are in seconds."""
+
+    name: str
+    _: KW_ONLY
+    namespace: str | None = None
+    duration: float = 15
+    """How long others wait for a silent leader."""
+    renew_deadline: float = 10
+    """How long a leader goes on without a renewal."""
+    retry_period: float = 2
+
+    def __post_init__(self) -> None:
+        if not self.duration > self.renew_deadline > _JITTER * self.retry_period > 0:
+            raise ValueError("a Lease needs duration > renew_deadline > 1.2 * retry_period > 0")
+
+
+class _Record(Model):
+    model_config = ConfigDict(extra="allow")  # it is written back whole
+
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    acquire_time: str | None = None
+    renew_time: str | None = None
+    lease_transitions: int = 0
+
+
+class _Stored(Resource, api_version="coordination.k8s.io/v1", kind="Lease"):
+    spec: _Record = _Record()
+
+
+class Election:
+    def __init__(self, client: Client, lease: Lease, metrics: Metrics) -> None:
+        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self._client, self._lease = client, lease
+        self._namespace = lease.namespace or client.namespace
+        self._seen: _Stored | None = None
+        self._changed_at = 0.0
+        self._leads_until: float | None = None
+        self._leading = metrics.leading.labels(lease.name)
+        self._slow_renewals = metrics.slow_renewals.labels(lease.name)
+        self._log = Logger("tkm.runtime", lease=f"{self._namespace}/{lease.name}", identity=self.identity)
+
+    def fence(self) -> None:
+        """Raises once our time is up. It reads the clock, so it holds even if `keep` has not had its turn."""
+        if self._leads_until is not None and time.monotonic() >= self._leads_until:
+            raise LeadershipLost(
+                f"the lease {self._namespace}/{self._lease.name} was not renewed for "
+                f"{self._lease.renew_deadline} s: the API server was away, or the event loop was blocked"
+            )
+
+    async def acquire(self) -> None:
+        """Returns as the leader. A watch makes a handover prompt; polling works without one."""
+        vacated = asyncio.Event()
+
+        def on_change(change: Change[_Stored]) -> None:
+            if change.new is None or not change.new.spec.holder_identity:
+                vacated.set()
+            else:
+                self._observe(change.new)
+
+        scope = Scope(namespace=self._namespace, fields={"metadata.name": self._lease.name})
+        informer = Informer(self._client, _Stored, scope)
+        informer.subscribe(on_change)
+        self._log.info("contending for the lease")
+        async with asyncio.TaskGroup() as tasks:
+            watching = tasks.create_task(informer.run())
+            while not await self._attempt():
+                pause = self._lease.retry_period * random.uniform(1, 1 + _JITTER)
+                if (left := self._holder_has_left()) > 0:
+                    pause = min(pause, left)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(vacated.wait(), pause)
+                vacated.clear()
+            watching.cancel()
+        self._leading.set(1)
+        self._log.info("leading")
+
+    async def keep(self) -> None:
+        """Renews until cancelled, or raises `LeadershipLost`."""
+        try:
+            while True:
+                assert self._leads_until is not None
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(self._leads_until - time.monotonic()):
+                        await asyncio.sleep(self._lease.retry_period)
+                        self.fence()
+                        await self._attempt()
+                if self._seen and self._seen.spec.holder_identity not in ("", self.identity):
+                    self._leads_until = 0
+                    raise LeadershipLost(f"{self._seen.spec.holder_identity} took the lease {self._lease.name}")
+                self.fence()
+        finally:
+            self._leading.set(0)
+
+    async def release(self) -> None:
+        """Lets a standby take over at once. Call it only when all of the leader's work has stopped."""
+        if self._leads_until is None:
+            return
+        self._leads_until = 0
+        try:
+            stored = await self._read()  # a renewal may have been cancelled in flight
+            if stored.spec.holder_identity == self.identity:
+                await self._write(stored, holder_identity="", lease_duration_seconds=1, renew_time=micro_time())
+                self._log.info("released the lease")
+        except KubeError as error:
+            self._log.warning("could not release the lease; it will expire", error=error)
+
+    async def _attempt(self) -> bool:
+        # Others time our lease from when they see the write, which is later than this.
+        started = time.monotonic()
+        try:
+            if not await self._claim():
+                return False
+        except (Conflict, AlreadyExists):
+            return False
+        except KubeError as error:
+            self._log.warning("could not reach the lease", error=error)
+            return False
+        self.fence()  # a renewal that comes too late does not bring leadership back
+        self._leads_until = started + self._lease.renew_deadline
+        return True
+
+    async def _claim(self) -> bool:
+        if self._seen is not None and self._seen.spec.holder_identity == self.identity:
+            try:
+                await self._hold(self._seen)
+                return True
+            except KubeError:
+                self._slow_renewals.inc()
+        try:
+            stored = await self._read()
+        except NotFound:
+            # One that was deleted under a live leader is still that leader's until its time is up.
+            stored = _Stored(metadata=ObjectMeta(name=self._lease.name, namespace=self._namespace))
+        if self._holder_has_left() > 0:
+            return False
+        await self._hold(stored)
+        return True
+
+    def _holder_has_left(self) -> float:
+        """Seconds of another's lease, by our own clock. The times in the record are never compared with it."""
+        if self._seen is None or self._seen.spec.holder_identity in ("", self.identity):
+            return 0
+        return self._changed_at + self._seen.spec.lease_duration_seconds - time.monotonic()
+
+    def _observe(self, stored: _Stored) -> _Stored:
+        if self._seen is None or self._seen.spec != stored.spec:
+            self._changed_at = time.monotonic()
+        self._seen = stored
+        return stored
+
+    async def _hold(self, stored: _Stored) -> None:
+        now, record = micro_time(), stored.spec
+        ours = record.holder_identity == self.identity
+        await self._write(
+            stored,
+            holder_identity=self.identity,
+            lease_duration_seconds=math.ceil(self._lease.duration),
+            acquire_time=record.acquire_time if ours else now,
+            renew_time=now,
+            lease_transitions=record.lease_transitions + (not ours and bool(stored.metadata.uid)),
+        )
+
+    async def _read(self) -> _Stored:
+        return await self._call("GET", _Stored.resource_type.path(self._lease.name, self._namespace), None)
+
+    async def _write(self, stored: _Stored, **record: object) -> None:
+        body = to_json(stored.model_copy(update={"spec": stored.spec.model_copy(update=record)}).to_json())
+        if stored.metadata.uid:
+            await self._call("PUT", _Stored.resource_type.path(self._lease.name, self._namespace), body)
+        else:
+            await self._call("POST", _Stored.resource_type.collection_path(self._namespace), body)
+
+    async def _call(self, method: str, path: str, body: bytes | None) -> _Stored:
+        timeout = max(self._lease.renew_deadline / 2, 1)  # so that one hung call cannot lose the lease
+        answer = await self._client._transport.call(method, path, None, body, timeout=timeout, reserved=True)
+        return self._observe(decode_object(_Stored, answer))

@@ -1,0 +1,181 @@
+"""Records Kubernetes Events in the background, folding repeats into series."""
+
+import asyncio
+import contextlib
+import time
+from collections import OrderedDict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from pydantic_core import to_json
+
+from tkm.kube import AlreadyExists, ApiError, Client, KubeError, Logger, NotFound, Resource
+from tkm.kube._model import Json
+
+_BACKLOG = 1000
+_REMEMBERED = 4096
+_TRIES, _RETRY_SECONDS = 12, 10.0
+_SERIES_IDLE, _SERIES_REFRESH = 6 * 60.0, 30 * 60.0
+_BURST, _REFILL_SECONDS = 25, 5 * 60.0
+
+_log = Logger("tkm.runtime")
+
+
+def micro_time() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def _cut(text: str, size: int) -> str:
+    return text.encode(errors="replace")[:size].decode(errors="ignore")
+
+
+class _Subject(NamedTuple):
+    api_version: str
+    kind: str
+    namespace: str | None
+    name: str
+    uid: str
+
+
+class Occurrence(NamedTuple):
+    subject: _Subject
+    warning: bool
+    reason: str
+    note: str
+
+    @classmethod
+    def of(cls, obj: Resource, reason: str, note: str, warning: bool) -> "Occurrence":
+        served_as, metadata = obj.resource_type, obj.metadata
+        subject = _Subject(served_as.api_version, served_as.kind, metadata.namespace, metadata.name, metadata.uid)
+        return cls(subject, warning, _cut(reason, 128), _cut(note, 1024))
+
+
+@dataclass(eq=False)
+class Series:
+    what: Occurrence
+    name: str
+    first_time: str
+    last_time: str
+    seen_at: float
+    written_at: float
+    count: int = 1
+    written_count: int = 0
+
+
+class Correlator:
+    """Decides which occurrences are worth a write."""
+
+    def __init__(self) -> None:
+        self._series: OrderedDict[Occurrence, Series] = OrderedDict()
+        self._allowance: OrderedDict[_Subject, tuple[float, float]] = OrderedDict()
+
+    def occur(self, what: Occurrence, now: float) -> Series | None:
+        series = self._series.get(what)
+        if series is not None:
+            series.count += 1
+            series.seen_at, series.last_time = now, micro_time()
+            self._series.move_to_end(what)
+            return series if series.count == 2 else None  # later counts wait for a refresh
+        if not self._spend(what.subject, now):
+            return None
+        name = f"{what.subject.name[:230].rstrip('.-').replace(':', '-')}.{time.time_ns():x}"
+        series = self._series[what] = Series(what, name, micro_time(), micro_time(), now, now)
+        if len(self._series) > _REMEMBERED:
+            self._series.popitem(last=False)
+        return series
+
+    def due(self, now: float) -> list[Series]:
+        """Closes idle series, and gives those whose stored count should catch up."""
+        due = []
+        for series in list(self._series.values()):
+            idle = now - series.seen_at >= _SERIES_IDLE
+            if idle:
+                del self._series[series.what]
+            if series.count > series.written_count and (idle or now - series.written_at >= _SERIES_REFRESH):
+                series.written_at = now
+                due.append(series)
+        return due
+
+    def _spend(self, subject: _Subject, now: float) -> bool:
+        left, then = self._allowance.pop(subject, (_BURST, now))
+        left = min(_BURST, left + (now - then) / _REFILL_SECONDS)
+        allowed = left >= 1
+        self._allowance[subject] = left - allowed, now
+        if len(self._allowance) > _REMEMBERED:
+            self._allowance.popitem(last=False)
+        return allowed
+
+
+class Recorder:
+    """Recording never waits and never fails. If the server stays away, Events are dropped."""
+
+    def __init__(self, client: Client, instance: str) -> None:
+        self._client, self._instance = client, instance
+        self._correlator = Correlator()
+        self._backlog: asyncio.Queue[Series] = asyncio.Queue(_BACKLOG)
+
+    def event(self, obj: Resource, reason: str, note: str, *, warning: bool = False) -> None:
+        """`reason` is one CamelCase word, and `note` a sentence for people."""
+        if series := self._correlator.occur(Occurrence.of(obj, reason, note, warning), time.monotonic()):
+            self._enqueue(series)
+
+    def _enqueue(self, series: Series) -> None:
+        try:
+            self._backlog.put_nowait(series)
+        except asyncio.QueueFull:
+            _log.warning("too many Events are waiting; dropping one", reason=series.what.reason)
+
+    async def _run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._write_backlog())
+            while True:
+                await asyncio.sleep(60)
+                for series in self._correlator.due(time.monotonic()):
+                    self._enqueue(series)
+
+    async def _flush(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._backlog.join(), seconds)
+
+    async def _write_backlog(self) -> None:
+        while True:
+            series = await self._backlog.get()
+            for tries_left in reversed(range(_TRIES)):
+                try:
+                    await self._write(series)
+                    break
+                except KubeError as error:
+                    refused = isinstance(error, ApiError) and error.code < 500 and error.code != 429
+                    if refused or not tries_left:
+                        _log.warning("could not record an Event", reason=series.what.reason, error=error)
+                        break
+                await asyncio.sleep(_RETRY_SECONDS)
+            self._backlog.task_done()
+
+    async def _write(self, series: Series) -> None:
+        count, (subject, warning, reason, note) = series.count, series.what
+        if count == series.written_count:
+            return
+        path = f"/apis/events.k8s.io/v1/namespaces/{subject.namespace or 'default'}/events"
+        repeats: Json = {"series": {"count": count, "lastObservedTime": series.last_time}} if count > 1 else {}
+        call = self._client._transport.call
+        if series.written_count:
+            with contextlib.suppress(NotFound):  # it expired, and is made anew
+                await call("PATCH", f"{path}/{series.name}", None, to_json(repeats), "application/merge-patch+json")
+                series.written_count = count
+                return
+        event = {
+            "metadata": {"name": series.name},
+            "eventTime": series.first_time,
+            "regarding": dict(zip(("apiVersion", "kind", "namespace", "name", "uid"), subject, strict=True)),
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "action": reason,
+            "note": note,
+            "reportingController": self._client.field_manager,
+            "reportingInstance": _cut(self._instance, 128),
+        }
+        with contextlib.suppress(AlreadyExists):  # an earlier try got through after all
+            await call("POST", path, None, to_json(event | repeats))
+        series.written_count = count

@@ -1,0 +1,263 @@
+"""Starts and stops everything that an operator is made of, in the right order."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import AsyncExitStack
+from typing import Any, NoReturn
+
+from prometheus_client import CollectorRegistry
+
+from tkm.informers import Informer, Scope, Timing
+from tkm.informers._cache import SharedInformers
+from tkm.kube import Client, Forbidden, KubeError, Logger
+from tkm.kube._resource import R
+from tkm.kube._writes import write_observer
+from tkm.runtime._admission import WebhookServer, webhooks_app
+from tkm.runtime._controller import Controller
+from tkm.runtime._election import Election, LeadershipLost, Lease
+from tkm.runtime._events import Recorder
+from tkm.runtime._http import Certificate, serving
+from tkm.runtime._metrics import metrics_in
+from tkm.runtime._metrics_server import Gate, MetricsServer, metrics_app
+from tkm.runtime._own_writes import OwnWrites
+from tkm.runtime._probes import Check, probes_app
+from tkm.runtime._runner import Runner
+from tkm.runtime._tasks import Stage
+
+DEAD_WATCH_SECONDS = 120.0
+
+Task = Callable[[], Coroutine[Any, Any, None]]
+
+_log = Logger("tkm.runtime")
+
+
+class SyncTimeout(KubeError):
+    """Some kind could not be listed in time."""
+
+
+class Manager:
+    """Runs controllers on shared informers. With a `lease`, only one replica's run at a time.
+
+    `probes` is an address for /healthz and /readyz, such as ":8081". Metrics go into `registry`, or a new one.
+    On a stop, reconciles in hand get `grace` seconds to finish. `sync_timeout=None` waits for ever for the
+    first lists.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        controllers: Iterable[Controller[Any]] = (),
+        *,
+        lease: Lease | None = None,
+        probes: str | None = None,
+        metrics: MetricsServer | None = None,
+        webhooks: WebhookServer | None = None,
+        registry: CollectorRegistry | None = None,
+        grace: float = 30,
+        sync_timeout: float | None = 120,
+        timing: Timing | None = None,
+    ) -> None:
+        self.client = client
+        self.registry = registry or CollectorRegistry()
+        self.recorder = Recorder(client, socket.gethostname())
+        """Records Events from outside a reconcile."""
+        self._probes, self._metrics_server, self._webhooks = probes, metrics, webhooks
+        self._grace, self._sync_timeout = grace, sync_timeout
+        self._metrics = metrics_in(self.registry)
+        self._informers = SharedInformers(client, timing)
+        self._election = Election(client, lease, self._metrics) if lease else None
+        self._controllers: dict[str, Controller[Any]] = {}
+        self._tasks: list[tuple[Task, bool]] = []
+        self._health: dict[str, Check] = {"watches": self._dead_watches}
+        self._readiness: dict[str, Check] = {"caches": self._unsynced}
+        self._started = False
+        self._leading = asyncio.Event()
+        for controller in controllers:
+            self.add(controller)
+
+    def add(self, controller: Controller[Any]) -> None:
+        self._refuse_if_started()
+        if controller.name in self._controllers:
+            raise ValueError(f"there is already a controller named {controller.name}: give this one a name=")
+        self._controllers[controller.name] = controller
+
+    def add_task(self, task: Task, *, leader_only: bool = True) -> None:
+        """Runs `task()` once the caches have synced, and cancels it on stop. Its error stops the manager."""
+        self._refuse_if_started()
+        self._tasks.append((task, leader_only))
+
+    def informer(self, kind: type[R], scope: Scope | None = None) -> Informer[R]:
+        """A shared informer for webhooks and tasks. It runs on standbys too."""
+        self._refuse_if_started()
+        return self._informers.get(kind, scope or Scope())
+
+    def add_health_check(self, name: str, check: Check) -> None:
+        """`check()` returns what is wrong, or None."""
+        self._health[name] = check
+
+    def add_readiness_check(self, name: str, check: Check) -> None:
+        self._readiness[name] = check
+
+    async def leading(self) -> None:
+        """Waits until the caches have synced and, if there is a lease, this manager has won it."""
+        await self._leading.wait()
+
+    async def run(self) -> NoReturn:
+        """Runs until it is cancelled, then stops gracefully. A second cancel cuts the grace short.
+
+        Raises `LeadershipLost`, `SyncTimeout`, or the error of a task, after stopping everything.
+        """
+        self._refuse_if_started()
+        self._started = True
+        failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        lost = False
+
+        def fail(error: BaseException) -> None:
+            nonlocal lost
+            if isinstance(error, LeadershipLost):
+                lost = True
+                for stage in (leader_work, work, events):  # another may lead by now: no grace
+                    stage.cancel()
+            if not failure.done():
+                failure.set_result(error)
+            elif not isinstance(error, LeadershipLost):
+                _log.error("a task failed while the manager was stopping", error=repr(error))
+
+        events, renewal, caches, leader_work, work, start_up = (Stage(fail) for _ in range(6))
+        leader_work_stopped = False
+
+        async def stop_work() -> None:
+            nonlocal leader_work_stopped
+            deadline = time.monotonic() + self._grace
+            try:
+                await start_up.stop()
+                await work.stop(self._grace)
+                leader_work_stopped = await leader_work.stop(deadline - time.monotonic())
+            except asyncio.CancelledError:
+                await asyncio.gather(work.stop(), leader_work.stop())
+                raise
+
+        async def let_go() -> None:
+            await renewal.stop()
+            if self._election and leader_work_stopped and not lost:
+                await self._election.release()
+
+        async def stop_events() -> None:
+            try:
+                await self.recorder._flush(0 if lost else 2)
+            finally:
+                await events.stop()
+
+        runners = [
+            (
+                Runner(each, self.client, self._informers, self.recorder, self._metrics, self._fence_of(each)),
+                each,
+            )
+            for each in self._controllers.values()
+        ]
+        # Each step's stop is pushed as it starts, so they stop in reverse. The lease is renewed until the
+        # work has stopped, and probes and webhooks answer throughout.
+        async with AsyncExitStack() as stack:
+            self._count_requests(stack)
+            stack.push_async_callback(stop_events)
+            events.start(self._fenced(self.recorder._run), "events")
+            stack.push_async_callback(let_go)
+            await self._serve(stack)  # before the caches, as listing may need our own conversion webhook
+            stack.push_async_callback(caches.stop)
+            caches.start(self._measure_loop_lag(), "loop lag")
+            for informer in self._informers.all():
+                self._metrics.informers.add(informer)
+                stack.callback(self._metrics.informers.discard, informer)
+                caches.start(informer.run(), f"informer of {informer.kind.resource_type}")
+            stack.push_async_callback(stop_work)
+            start_up.start(self._start_work(runners, work, leader_work, renewal), "start-up")
+            error = await failure
+        raise error
+
+    async def _start_work(
+        self,
+        runners: list[tuple[Runner[Any], Controller[Any]]],
+        work: Stage,
+        leader_work: Stage,
+        renewal: Stage,
+    ) -> None:
+        def start(stage: Stage, leader_only: bool) -> None:
+            for runner, controller in runners:
+                if controller._leader_only == leader_only:
+                    stage.start(runner.run(), f"controller {controller.name}", runner.drain)
+            for task, for_leader in self._tasks:
+                if for_leader == leader_only:
+                    stage.start(self._fenced(task) if leader_only else task(), repr(task))
+
+        try:
+            async with asyncio.timeout(self._sync_timeout):
+                for informer in self._informers.all():
+                    await informer.synced()
+        except TimeoutError:
+            raise SyncTimeout(f"after {self._sync_timeout} s, {self._unsynced()}") from None
+        start(work, leader_only=False)
+        if self._election:
+            await self._election.acquire()
+            renewal.start(self._election.keep(), "lease renewal")
+        start(leader_work, leader_only=True)
+        self._leading.set()
+
+    async def _serve(self, stack: AsyncExitStack) -> None:
+        if self._probes:
+            await stack.enter_async_context(serving(probes_app(self._health, self._readiness), self._probes))
+        if server := self._metrics_server:
+            app = metrics_app(self.registry, Gate(self.client) if server.authorize else None)
+            certificate = Certificate(server.cert_dir, self._metrics) if server.cert_dir else None
+            await stack.enter_async_context(serving(app, server.address, certificate))
+        if hooks := self._webhooks:
+            app = webhooks_app(hooks.webhooks, self._metrics)
+            await stack.enter_async_context(serving(app, hooks.address, Certificate(hooks.cert_dir, self._metrics)))
+
+    def _fence_of(self, controller: Controller[Any]) -> Callable[[], None]:
+        return self._election.fence if self._election and controller._leader_only else lambda: None
+
+    async def _fenced(self, task: Task) -> None:
+        if self._election:
+            write_observer.set(OwnWrites("", (), self._election.fence))
+        await task()
+
+    def _count_requests(self, stack: AsyncExitStack) -> None:
+        transport, counters = self.client._transport, dict[tuple[str, str], Callable[[], None]]()
+
+        def count(method: str, code: str) -> None:
+            if (method, code) not in counters:
+                counters[method, code] = self._metrics.requests.labels(code, method, transport.host).inc
+            counters[method, code]()
+
+        transport.listeners.append(count)
+        stack.callback(transport.listeners.remove, count)
+
+    async def _measure_loop_lag(self) -> None:
+        while True:
+            due = time.monotonic() + 1
+            await asyncio.sleep(1)
+            self._metrics.loop_lag.observe(max(0, time.monotonic() - due))
+
+    def _unsynced(self) -> str | None:
+        waiting = [
+            f"{informer.kind.resource_type} is not listed yet"
+            + (f": {informer.failure.error}" if informer.failure else "")
+            for informer in self._informers.all()
+            if not informer.has_synced
+        ]
+        return "; ".join(waiting) or None
+
+    def _dead_watches(self) -> str | None:
+        dead = [
+            f"cannot watch {informer.kind.resource_type}: {failure.error}"
+            for informer in self._informers.all()
+            if (failure := informer.failure)
+            and (isinstance(failure.error, Forbidden) or time.monotonic() - failure.since >= DEAD_WATCH_SECONDS)
+        ]
+        return "; ".join(dead) or None
+
+    def _refuse_if_started(self) -> None:
+        if self._started:
+            raise RuntimeError("this Manager has been started: it cannot be changed or run again")

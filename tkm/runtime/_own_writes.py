@@ -1,0 +1,79 @@
+"""Keeps a reconcile from seeing a cache older than its own last write."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tkm.informers import Informer
+from tkm.kube import Key, Resource
+
+Expectation = tuple[Informer[Any], Callable[[], bool]]
+
+_WAIT_SECONDS = 5.0
+
+
+class OwnWrites:
+    """Observes a task's writes: fences them, and notes what the informers have yet to show."""
+
+    def __init__(self, server: str, informers: Iterable[Informer[Any]], fence: Callable[[], None]) -> None:
+        self._server, self._fence = server, fence
+        self._informers: dict[tuple[str, str], list[Informer[Any]]] = {}
+        for informer in informers:
+            served_as = informer.kind.resource_type
+            self._informers.setdefault((served_as.group, served_as.plural), []).append(informer)
+        self._expected: list[Expectation] = []
+
+    def before_write(self) -> None:
+        self._fence()
+
+    def wrote(self, server: str, obj: Resource) -> None:
+        self._expect(server, obj, deleted=False)
+
+    def deleted(self, server: str, obj: Resource) -> None:
+        self._expect(server, obj, deleted=True)
+
+    def take(self) -> list[Expectation]:
+        expected, self._expected = self._expected, []
+        return expected
+
+    def _expect(self, server: str, obj: Resource, deleted: bool) -> None:
+        if server == self._server:
+            for informer in self._informers.get((obj.resource_type.group, obj.resource_type.plural), ()):
+                if (seen := informer._expect(obj, deleted)) is not None:
+                    self._expected.append((informer, seen))
+
+
+class UnseenWrites:
+    """For each key, the writes of its last reconcile that may not be in the cache yet."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[Key, list[Expectation]] = {}
+        self._sweep_at = 256
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._by_key
+
+    def add(self, key: Key, expectations: list[Expectation]) -> None:
+        if not expectations:
+            return
+        self._by_key[key] = expectations
+        if len(self._by_key) >= self._sweep_at:  # keys that never come again would pile up
+            self._by_key = {key: each for key, each in self._by_key.items() if not _all_seen(each)}
+            self._sweep_at = 2 * len(self._by_key) + 256
+
+    async def wait_for(self, key: Key) -> bool:
+        """False if the cache is still behind after a while: the worker should go on to other keys."""
+        expectations = self._by_key[key]
+        if not _all_seen(expectations):
+            try:
+                async with asyncio.timeout(_WAIT_SECONDS):
+                    for informer, seen in expectations:
+                        await informer._until(seen)
+            except TimeoutError:
+                return False
+        self._by_key.pop(key, None)
+        return True
+
+
+def _all_seen(expectations: list[Expectation]) -> bool:
+    return all(seen() for _, seen in expectations)

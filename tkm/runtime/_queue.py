@@ -1,0 +1,132 @@
+"""A work queue of keys: deduplicating, prioritised, with delays and per-key backoff."""
+
+import asyncio
+import time
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from tkm.runtime._metrics import QueueMetrics
+
+K = TypeVar("K", bound=Hashable)
+
+REPLAY_PRIORITY = -100
+
+
+@dataclass(frozen=True)
+class Backoff:
+    """How long a failing key waits: `first` seconds, doubling up to `limit`."""
+
+    first: float = 0.005
+    limit: float = 1000
+
+    def after(self, failures: int) -> float:
+        doublings = min(failures - 1, 100)  # 2 ** 1024 overflows a float
+        return min(self.first * 2.0**doublings, self.limit)
+
+
+class QueueShutDown(Exception):
+    pass
+
+
+class WorkQueue(Generic[K]):
+    """A key is delayed, ready or held. One that is added while held is ready again once it is done."""
+
+    def __init__(self, metrics: QueueMetrics, backoff: Backoff) -> None:
+        self._metrics, self._backoff = metrics, backoff
+        self._loop = asyncio.get_running_loop()
+        self._delayed: dict[K, tuple[float, int, asyncio.TimerHandle]] = {}
+        self._lanes: defaultdict[int, OrderedDict[K, float]] = defaultdict(OrderedDict)
+        self._ready: dict[K, int] = {}
+        self._held: dict[K, float] = {}
+        self._again: dict[K, int] = {}
+        self._failures: dict[K, int] = {}
+        self._getters: deque[asyncio.Future[None]] = deque()
+        self._shut_down = False
+
+    def add(self, key: K, *, after: float = 0, priority: int = 0) -> None:
+        """Of several adds, the earliest time and the highest priority win."""
+        if self._shut_down:
+            return
+        if key in self._delayed:
+            due, earlier_priority, timer = self._delayed.pop(key)
+            timer.cancel()
+            after, priority = min(after, due - self._loop.time()), max(priority, earlier_priority)
+        elif after > 0:
+            self._metrics.delayed()
+        if key in self._ready:
+            if priority > self._ready[key]:
+                self._lanes[priority][key] = self._lanes[self._ready[key]].pop(key)
+                self._ready[key] = priority
+        elif key in self._again:
+            self._again[key] = max(priority, self._again[key])
+        elif after > 0:
+            timer = self._loop.call_later(after, self._come_due, key)
+            self._delayed[key] = self._loop.time() + after, priority, timer
+        else:
+            self._metrics.added()
+            if key in self._held:
+                self._again[key] = priority
+            else:
+                self._make_ready(key, priority)
+
+    def retry(self, key: K, priority: int) -> None:
+        failures = self._failures[key] = self._failures.get(key, 0) + 1
+        self.add(key, after=self._backoff.after(failures), priority=priority)
+
+    def forget(self, key: K) -> None:
+        self._failures.pop(key, None)
+
+    async def get(self) -> tuple[K, int]:
+        """The next key with its priority. The caller holds it until `done`."""
+        while not self._ready and not self._shut_down:
+            getter = self._loop.create_future()
+            self._getters.append(getter)
+            try:
+                await getter
+            except asyncio.CancelledError:
+                self._wake_one()  # it may have been woken for a key that it will now never take
+                raise
+        if self._shut_down:
+            raise QueueShutDown
+        priority = max(priority for priority, lane in self._lanes.items() if lane)
+        key, ready_since = self._lanes[priority].popitem(last=False)
+        del self._ready[key]
+        now = self._held[key] = time.monotonic()
+        self._metrics.waited(now - ready_since)
+        return key, priority
+
+    def done(self, key: K) -> None:
+        self._metrics.worked(time.monotonic() - self._held.pop(key))
+        if key in self._again:
+            self._make_ready(key, self._again.pop(key))
+
+    def shut_down(self) -> None:
+        """No key is added or handed out from now on. Those that are held may still be finished."""
+        self._shut_down = True
+        while self._delayed:
+            self._delayed.popitem()[1][2].cancel()
+        while self._getters:
+            self._wake_one()
+
+    def depths(self) -> dict[int, int]:
+        return {0: 0} | {priority: len(lane) for priority, lane in list(self._lanes.items())}
+
+    def held_since(self) -> list[float]:
+        return list(self._held.values())
+
+    def _come_due(self, key: K) -> None:
+        self.add(key, priority=self._delayed.pop(key)[1])
+
+    def _make_ready(self, key: K, priority: int) -> None:
+        self._ready[key] = priority
+        self._lanes[priority][key] = time.monotonic()
+        self._wake_one()
+
+    def _wake_one(self) -> None:
+        while self._getters:
+            getter = self._getters.popleft()
+            if not getter.done():
+                getter.set_result(None)
+                return

@@ -1,0 +1,208 @@
+"""Runs a controller: changes become keys, and workers turn keys into reconciles."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Generic
+
+from tkm.informers import Cache, Change, Informer
+from tkm.informers._cache import SharedInformers
+from tkm.kube import Client, Conflict, Key, KubeError, NotFound, Resource
+from tkm.kube._resource import R
+from tkm.kube._writes import write_observer
+from tkm.runtime._context import Context, SharedStatuses
+from tkm.runtime._controller import Controller, Requeue, Source, TerminalError
+from tkm.runtime._election import LeadershipLost
+from tkm.runtime._events import Recorder
+from tkm.runtime._finalizer import add_finalizer, remove_finalizer
+from tkm.runtime._metrics import Metrics, QueueMetrics
+from tkm.runtime._own_writes import OwnWrites, UnseenWrites
+from tkm.runtime._queue import REPLAY_PRIORITY, QueueShutDown, WorkQueue
+
+_logger = logging.getLogger("tkm.runtime")
+
+
+class _TimedOut(Exception):
+    pass
+
+
+class Runner(Generic[R]):
+    def __init__(
+        self,
+        controller: Controller[R],
+        client: Client,
+        shared_informers: SharedInformers,
+        recorder: Recorder,
+        metrics: Metrics,
+        fence: Callable[[], None],
+    ) -> None:
+        self._controller, self._client, self._recorder = controller, client, recorder
+        self._metrics, self._fence = metrics, fence
+        self._informers: dict[type[Resource], Informer[Any]] = {
+            kind: shared_informers.get(kind, scope) for kind, scope in controller._scopes.items()
+        }
+        for index in controller._indexes:
+            if index.kind not in self._informers:
+                raise ValueError(f"{controller.name} indexes {index.kind.__name__} but does not watch or read it")
+            self._informers[index.kind].store.add_index(index)
+        self._store = self._informers[controller.kind].store
+        self._cache = Cache(self._informers.values())
+        self._unseen_writes = UnseenWrites()
+        self._shared_statuses: SharedStatuses = {}
+
+        name = controller.name
+        self._queue: WorkQueue[Key] = WorkQueue(QueueMetrics(metrics, name), controller._backoff)
+        self._count = {
+            result: metrics.reconciles.labels(name, result).inc
+            for result in ("success", "error", "requeue", "requeue_after")
+        }
+        self._took = metrics.reconcile_seconds.labels(name).observe
+        for counter in (metrics.errors, metrics.terminal_errors, metrics.panics, metrics.timeouts):
+            counter.labels(name)  # so that they are served as 0
+        metrics.max_workers.labels(name).set(controller._workers)
+
+    async def run(self) -> None:
+        """Returns after `drain`, once the reconciles in hand are done. The informers must have synced."""
+        controller = self._controller
+        with ExitStack() as undo:
+            undo.callback(self._queue.shut_down)
+            self._metrics.queues[controller.name] = self._queue
+            undo.callback(self._metrics.queues.pop, controller.name, None)
+            for source in controller._sources:
+                undo.callback(self._informers[source.kind].subscribe(partial(self._on_change, source)))
+            for trigger, delay in controller._triggers:
+                listener = partial(self._on_trigger, delay)
+                trigger._listeners.append(listener)
+                undo.callback(trigger._listeners.remove, listener)
+            async with asyncio.TaskGroup() as workers:
+                for number in range(controller._workers):
+                    workers.create_task(self._work(), name=f"{controller.name} worker {number}")
+
+    def drain(self) -> None:
+        self._queue.shut_down()
+
+    def _on_change(self, source: Source, change: Change[Any]) -> None:
+        if change.new is None and change.old is not None:
+            self._shared_statuses.pop(change.old.metadata.uid, None)
+        if source.when is not None and not source.when._test(change):
+            return
+        priority = REPLAY_PRIORITY if change.replayed else 0
+        if source.mapper is None:
+            self._queue.add(change.key, priority=priority)
+            return
+        for obj in (change.old, change.new):
+            for affected in () if obj is None else source.mapper(obj, self._cache):
+                key = affected.key if isinstance(affected, Resource) else affected
+                self._queue.add(key, after=source.delay, priority=priority)
+
+    def _on_trigger(self, delay: float, key: Key | None) -> None:
+        for each in [key] if key else [obj.key for obj in self._store.list()]:
+            self._queue.add(each, after=delay)
+
+    async def _work(self) -> None:
+        writes = OwnWrites(self._client._transport.server, self._informers.values(), self._fence)
+        write_observer.set(writes)
+        rested_at = time.monotonic()
+        while True:
+            try:
+                key, priority = await self._queue.get()
+            except QueueShutDown:
+                return
+            try:
+                await self._process(key, priority, writes)
+            except LeadershipLost:
+                return  # the manager hears of it from the election
+            finally:
+                self._queue.done(key)
+            # A backlog of reconciles that never wait would otherwise starve the lease's renewal.
+            if time.monotonic() - rested_at > 0.02:
+                await asyncio.sleep(0)
+                rested_at = time.monotonic()
+
+    async def _process(self, key: Key, priority: int, writes: OwnWrites) -> None:
+        if key in self._unseen_writes and not await self._unseen_writes.wait_for(key):
+            self._queue.retry(key, priority)
+            return
+        self._fence()
+        ctx = Context(self._controller.name, key, self._cache, self._client, self._recorder, self._shared_statuses)
+        if _logger.isEnabledFor(logging.DEBUG):
+            ctx.log.debug("reconciling")
+        started = time.monotonic()
+        try:
+            requeue = await (self._reconcile(key, ctx) if self._controller._timeout is None else self._timed(key, ctx))
+        except LeadershipLost:
+            raise
+        except (Exception, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if task is not None and task.cancelling():
+                raise asyncio.CancelledError from error
+            self._failed(key, priority, ctx, error)
+        else:
+            self._queue.forget(key)
+            self._count["success" if requeue is None else "requeue_after"]()
+            if requeue is not None:
+                self._queue.add(key, after=requeue.after, priority=priority)
+        finally:
+            self._took(time.monotonic() - started)
+            self._unseen_writes.add(key, writes.take())
+
+    async def _timed(self, key: Key, ctx: Context) -> Requeue | None:
+        try:
+            async with asyncio.timeout(self._controller._timeout) as limit:
+                return await self._reconcile(key, ctx)
+        except TimeoutError:
+            if limit.expired():
+                raise _TimedOut(f"it ran for more than {self._controller._timeout} s") from None
+            raise
+
+    async def _reconcile(self, key: Key, ctx: Context) -> Requeue | None:
+        controller = self._controller
+        obj = self._store.get(key)
+        if obj is None:
+            if controller._gone is not None:
+                await controller._gone(key, ctx)
+            return None
+        if controller._finalizer is not None:
+            finalizer, cleanup = controller._finalizer
+            held = finalizer in obj.metadata.finalizers
+            if obj.metadata.deletion_timestamp is not None:
+                requeue = _checked(await cleanup(obj, ctx)) if held else None
+                if held and requeue is None:
+                    await remove_finalizer(self._client, obj, finalizer)
+                return requeue
+            if not held:  # before the first side effect, or a quick delete would skip the clean-up
+                obj = await add_finalizer(self._client, obj, finalizer)
+        return _checked(await controller._reconcile(obj, ctx))
+
+    def _failed(self, key: Key, priority: int, ctx: Context, error: BaseException) -> None:
+        name, metrics = self._controller.name, self._metrics
+        deleted_meanwhile = isinstance(error, NotFound) and key not in self._store
+        if isinstance(error, Conflict) or deleted_meanwhile:
+            ctx.log.debug("lost a race with another writer; trying again", error=error)
+            self._count["requeue"]()
+            self._queue.retry(key, priority)
+            return
+        self._count["error"]()
+        metrics.errors.labels(name).inc()
+        if isinstance(error, TerminalError):
+            metrics.terminal_errors.labels(name).inc()
+            ctx.log.error("reconcile failed, and will not be retried", error=error)
+            self._queue.forget(key)
+            return
+        if isinstance(error, _TimedOut):
+            metrics.timeouts.labels(name).inc()
+        if isinstance(error, KubeError | _TimedOut):
+            ctx.log.error("reconcile failed; retrying", error=error)
+        else:
+            metrics.panics.labels(name).inc()
+            ctx.log.exception("reconcile raised; retrying")
+        self._queue.retry(key, priority)
+
+
+def _checked(result: object) -> Requeue | None:
+    if result is None or isinstance(result, Requeue):
+        return result
+    raise TerminalError(f"a reconciler returns None or Requeue(after=...), not {result!r}")

@@ -1,0 +1,71 @@
+"""Child processes that never outlive their parent."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from tkm.testing._programs import SetupError
+
+# A watcher in the child's process group reads our end of a pipe, which closes however we die.
+_TIED_TO_PARENT = 'exec 3<&0 </dev/null; (trap "" TERM; read -r _ <&3; kill -KILL 0) & exec "$@" 3<&-'
+
+
+def free_port() -> int:
+    """A loopback port that nothing is using."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port: int = listener.getsockname()[1]
+        # Leaving it in TIME_WAIT keeps the kernel from giving it to anyone else before our server binds it.
+        with socket.create_connection(("127.0.0.1", port)):
+            listener.accept()[0].close()
+    return port
+
+
+class Process:
+    """A server, with its output in `log`."""
+
+    def __init__(self, command: Sequence[object], log: Path, env: Mapping[str, str] | None = None) -> None:
+        self.log = log
+        with log.open("ab") as output:
+            self._child = subprocess.Popen(
+                ["sh", "-c", _TIED_TO_PARENT, "sh", *map(str, command)],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env={**os.environ, **(env or {})},
+                start_new_session=True,
+            )
+        self.pid = self._child.pid
+
+    def wait_until(self, ready: Callable[[], object], timeout: float = 120) -> None:
+        deadline = time.monotonic() + timeout
+        while not ready():
+            if (ended := self._child.poll() is not None) or time.monotonic() > deadline:
+                self.kill()
+                tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
+                raise SetupError(f"{self.log.stem} {'exited' if ended else 'did not get ready'}:\n{tail}")
+            time.sleep(0.05)
+
+    def stop(self, timeout: float = 30) -> int:
+        """Asks it to stop, kills it if it will not, and gives its exit status."""
+        self._child.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.wait(timeout)
+        return self.kill()
+
+    def kill(self) -> int:
+        assert self._child.stdin is not None
+        if not self._child.stdin.closed:  # the watcher lives, so the group's ID is still ours
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+            self._child.stdin.close()
+        return self._child.wait()
+
+
+def accepts(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

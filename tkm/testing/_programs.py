@@ -1,0 +1,73 @@
+"""Installs the real programs that tests run, from conda-forge, with no conda and no root."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+PINNED = (
+    "kubernetes-server ==1.34.3",
+    "kubernetes-node ==1.34.3",
+    "kubernetes-client ==1.34.3",
+    "etcd ==3.4.16",
+    "kustomize ==5.8.1",
+    "cosign ==3.0.4",
+    "crane ==0.21.6",
+)
+
+
+class SetupError(Exception):
+    """A program is missing, or did not start."""
+
+
+def program(name: str) -> Path:
+    """The path of `etcd`, `kube-apiserver`, `kubectl` or the like, installed on first use.
+
+    With TKM_PROGRAMS=path in the environment, the ones on PATH are used and nothing is installed.
+    """
+    if os.environ.get("TKM_PROGRAMS") == "path":
+        if found := shutil.which(name):
+            return Path(found)
+        raise SetupError(f"{name} is not on PATH: install it, or unset TKM_PROGRAMS to use a pinned one")
+    path = installed() / name
+    if not path.exists():
+        raise SetupError(f"{name} is not among the pinned programs in {path.parent}")
+    return path
+
+
+def installed() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tkm"
+    prefix = cache / f"programs-{hashlib.sha256(repr(PINNED).encode()).hexdigest()[:12]}"
+    complete = prefix / "complete"
+    if not complete.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test processes all arrive here at once
+            if not complete.exists():
+                # In a process of its own, since the caller may be inside an event loop.
+                done = subprocess.run(
+                    [sys.executable, "-P", __file__, prefix], capture_output=True, text=True, check=False
+                )
+                if done.returncode and not complete.exists():
+                    raise SetupError(
+                        f"could not install the test programs: {done.stderr.strip().splitlines()[-1:]}. Check that "
+                        "triton-kernel-manager[testing] is installed and conda-forge is reachable, or put them on "
+                        "PATH and set TKM_PROGRAMS=path"
+                    )
+    return prefix / "bin"
+
+
+async def _install(prefix: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(["conda-forge"], PINNED, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix, cache_dir=prefix.parent / "packages", show_progress=False)
+    (prefix / "complete").touch()
+
+
+if __name__ == "__main__":
+    asyncio.run(_install(Path(sys.argv[1])))
