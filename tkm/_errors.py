@@ -1,0 +1,8 @@
+"""The root of the errors that caches, images and registries raise."""
+
+
+class TkmError(Exception):
+    """Its message names the cause and the way out, and is fit to show as it is."""
+
+    reason = "Failed"
+    """One word for conditions, Events and metrics."""

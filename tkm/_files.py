@@ -1,0 +1,63 @@
+"""File operations that are safe against crashes, and against directories that others wrote."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def walk_files(root: Path, under: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Everything but directories, by its path from `root`. Follows no link, and has no limit on depth."""
+    pending = [under]
+    while pending:
+        directory = pending.pop()
+        with os.scandir(root / directory) as entries:
+            for entry in entries:
+                path = f"{directory}/{entry.name}" if directory else entry.name
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(path)
+                else:
+                    yield path, entry
+
+
+def read_small(path: Path, limit: int = 16 << 20) -> bytes:
+    """Reads an ordinary file. A link, a pipe or a file over `limit` raises OSError."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > limit:
+            raise OSError(0, f"it is larger than {limit} bytes", str(path))
+        return file.read(size) if size else b""
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{os.urandom(6).hex()}.draft")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def remove_tree(path: Path) -> None:
+    """Removes a directory, if it is there, however deep or locked its owner made it."""
+    try:
+        shutil.rmtree(path)
+    except (OSError, RecursionError):
+        if not os.path.lexists(path):
+            return
+        subprocess.run(["chmod", "-R", "u+rwX", "--", path], capture_output=True, check=False)
+        done = subprocess.run(["rm", "-rf", "--", path], capture_output=True, check=False)
+        if done.returncode:
+            raise OSError(done.stderr.decode(errors="replace")[:300].strip()) from None
+
+
+def make_open_directories(root: Path, path: str) -> None:
+    """Makes `root/path` and its parents below `root`, writable by any user."""
+    for part in filter(None, path.split("/")):
+        root /= part
+        with contextlib.suppress(FileExistsError):
+            root.mkdir()
+            root.chmod(0o777)

@@ -1,0 +1,62 @@
+"""The interface that each kind of cache implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Container
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tkm._errors import TkmError
+from tkm.caches.targets import Target
+
+
+class BadCache(TkmError):
+    reason = "InvalidCache"
+
+
+@dataclass(slots=True)
+class Entry:
+    """Files that are of use only together, by their paths from the cache's root."""
+
+    role: str
+    """kernel, host module, autotune, graph, or support."""
+    name: str
+    files: list[str]
+    target: Target | None = None
+    """None: it goes with every target."""
+    cpu_arch: str | None = None
+    version: str | None = None
+    """Of the software that it was built by or for."""
+    cuda_major: int | None = None
+
+
+@dataclass
+class Scan:
+    entries: list[Entry] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """What was left out, and why."""
+
+
+class Kind(ABC):
+    name: str
+    env: str
+    """The variable that points the compiler at a cache of this kind."""
+    mergeable = False
+    """Whether caches for different GPUs can share a directory."""
+
+    @abstractmethod
+    def detect(self, root: Path) -> bool: ...
+
+    @abstractmethod
+    def scan(self, root: Path) -> Scan: ...
+
+    def is_intermediate(self, path: str) -> bool:
+        """Whether a hit can do without this file."""
+        return False
+
+    def rewrites(self, path: str) -> bool:
+        """Whether this file's content depends on where the cache is."""
+        return False
+
+    def rewrite(self, path: str, content: bytes, location: str, files: Container[str]) -> bytes:
+        """The file's content for a cache that holds `files` and is at `location`. `content` is untrusted."""
+        return content

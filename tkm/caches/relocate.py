@@ -1,0 +1,23 @@
+"""Makes a cache hit at another path."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tkm._files import read_small, walk_files
+from tkm.caches.kind import Kind
+
+MOUNT_ROOT = "/var/cache/tkm"
+
+
+def usual_location(tree_name: str) -> str:
+    return f"{MOUNT_ROOT}/{tree_name}"
+
+
+def relocated_files(kind: Kind, root: Path, location: str) -> Iterator[tuple[str, bytes]]:
+    """The files of the cache in `root` that must differ for it to work at `location`, with their new content."""
+    files = {path for path, entry in walk_files(root) if entry.is_file(follow_symlinks=False)}
+    for path in files:
+        if kind.rewrites(path):
+            content = read_small(root / path)
+            if (moved := kind.rewrite(path, content, location, files)) != content:
+                yield path, moved

@@ -1,0 +1,113 @@
+"""What a cache was compiled for, and whether that fits a GPU."""
+
+import platform
+import re
+from dataclasses import dataclass
+
+from tkm._errors import TkmError
+
+_CPU_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
+_ELF_MACHINES = {62: "amd64", 183: "arm64", 21: "ppc64le", 22: "s390x"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """The hardware that a cache was compiled for."""
+
+    backend: str
+    """cuda, hip, or cpu for a cache that needs no GPU."""
+    arch: str
+    """The GPU's architecture, such as 90 or gfx942. For cpu, the CPU's."""
+    warp_size: int | None = None
+    """Threads in a warp or wavefront."""
+    product: str | None = None
+    """The GPU's name, or on ROCm its full gcnArchName, if the cache depends on it."""
+    cpu_arch: str | None = None
+    """The CPU architecture, such as amd64, if the cache holds host code."""
+
+    def __str__(self) -> str:
+        return _spell(self.backend, self.arch, self.product)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A kind of GPU."""
+
+    backend: str
+    """cuda or hip."""
+    arch: str
+    """Its architecture, such as 90 or gfx942."""
+    warp_size: int
+    """Threads in a warp or wavefront."""
+    product: str | None = None
+    """Its name, or on ROCm its full gcnArchName, where that is known."""
+    cuda_version: str | None = None
+    """The newest CUDA version that its driver runs, where that is known."""
+
+    def __str__(self) -> str:
+        return _spell(self.backend, self.arch, self.product)
+
+
+def _spell(backend: str, arch: str, product: str | None) -> str:
+    if backend == "hip" and product:
+        return f"hip:{product}"
+    return f"{backend}:{arch}:{product}" if product else f"{backend}:{arch}"
+
+
+def gpu_target(backend: str, arch: object, warp_size: object = None, product: str | None = None) -> Target:
+    """Takes the spellings that tools use: sm_90a, 9.0, rocm, gfx90a:xnack-. Raises ValueError on others."""
+    backend, name = backend.strip().lower(), str(arch).strip().lower()
+    if backend in ("cuda", "nvidia") and (match := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)[af]?", name)):
+        backend, name, usual_warp = "cuda", match[1] + match[2], 32
+    elif backend in ("hip", "rocm", "amd") and (match := re.fullmatch(r"(gfx[0-9a-f]{3,4})(:[a-z]+[+-])*", name)):
+        backend, name, usual_warp = "hip", match[1], 64 if len(match[1]) == 6 else 32  # RDNA has four digits
+    else:
+        raise ValueError(f"unknown GPU {backend}:{name}")
+    return Target(backend, name, warp_size if isinstance(warp_size, int) else usual_warp, product)
+
+
+def parse_gpu(text: str) -> Gpu:
+    backend, _, rest = text.strip().partition(":")
+    arch, _, product = rest.partition(":")
+    try:
+        target = gpu_target(backend, arch)
+        if target.backend == "hip" and product:
+            product = f"{gpu_target(backend, rest).arch}:{product.lower()}"
+    except ValueError:
+        raise TkmError(f'{text!r} is not a GPU: write cuda:90, hip:gfx942 or "cuda:90:NVIDIA H100 80GB HBM3"') from None
+    return Gpu(target.backend, target.arch, target.warp_size or 0, product.strip() or None)
+
+
+def host_cpu() -> str:
+    return _CPU_NAMES.get(platform.machine(), platform.machine())
+
+
+def elf_cpu(header: bytes) -> str | None:
+    if header[:4] != b"\x7fELF" or len(header) < 20:
+        return None
+    return _ELF_MACHINES.get(int.from_bytes(header[18:20], "little" if header[5] == 1 else "big"))
+
+
+def misfit(target: Target, gpu: Gpu | None, cpu: str, cuda_major: int | None = None) -> str | None:
+    """Why a cache for `target` would not hit on this GPU and CPU. None if it fits."""
+    if target.cpu_arch not in (None, cpu):
+        return f"{target} needs a CPU of {target.cpu_arch}, not {cpu}"
+    if target.backend == "cpu":
+        return None
+    if gpu is None:
+        return f"{target} needs a GPU, and there is none"
+    if (target.backend, target.arch) != (gpu.backend, gpu.arch):
+        return f"{target} is for another architecture than {gpu}"
+    if target.warp_size != gpu.warp_size:
+        return f"{target} needs a warp size of {target.warp_size}, and {gpu} has {gpu.warp_size}"
+    if target.product and gpu.product and not same_product(target.product, gpu.product):
+        return f"{target} is for another product than {gpu}"
+    # A driver runs binaries from any toolkit of its own major version, or an older one.
+    if cuda_major and gpu.cuda_version and int(gpu.cuda_version.partition(".")[0]) < cuda_major:
+        return f"{target} needs a driver for CUDA {cuda_major}, and that of {gpu} runs {gpu.cuda_version}"
+    return None
+
+
+def same_product(one: str, other: str) -> bool:
+    """Node labels spell NVIDIA's names with dashes for spaces."""
+    return re.sub(r"[ _-]", "-", one.casefold()) == re.sub(r"[ _-]", "-", other.casefold())

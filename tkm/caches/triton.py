@@ -1,0 +1,152 @@
+"""Triton's cache, from 3.0 on: a directory for each key. Entries are known by content, as the names vary."""
+
+import json
+import os
+import re
+from collections.abc import Container
+from pathlib import Path, PurePosixPath
+
+from tkm._files import read_small
+from tkm.caches.kind import Entry, Kind, Scan
+from tkm.caches.targets import elf_cpu, gpu_target
+
+_GROUP = "__grp__"
+_INTERMEDIATE = (".source", ".ttir", ".ttgir", ".glir", ".llir", ".ptx", ".amdgcn", ".sass")
+_BINARY = (".cubin", ".hsaco")
+_HOST_MODULE = re.compile(r"(cuda_utils|hip_utils|__triton_launcher|[^.]+(?=\.cpython))(?:\.(.+))?\.so")
+_TOOLKIT = re.compile(rb"Cuda compilation tools, release (\d+)\.")
+_PTX_VERSION = re.compile(rb"\.version (\d+)\.\d")
+
+
+class Triton(Kind):
+    name = "triton"
+    env = "TRITON_CACHE_DIR"
+    mergeable = True
+
+    def detect(self, root: Path) -> bool:
+        return any(
+            is_group(name) or name.endswith((*_BINARY, ".ttir", ".autotune.json")) or _HOST_MODULE.fullmatch(name)
+            for directory in _directories(root)
+            for name in _files(root / directory)
+        )
+
+    def scan(self, root: Path) -> Scan:
+        return scan_under(root, "")
+
+    def is_intermediate(self, path: str) -> bool:
+        return path.endswith(_INTERMEDIATE)
+
+    def rewrites(self, path: str) -> bool:
+        return is_group(path.rpartition("/")[2])
+
+    def rewrite(self, path: str, content: bytes, location: str, files: Container[str]) -> bytes:
+        """A group names its files by absolute path, and Triton silently compiles again if one is missing."""
+        directory = PurePosixPath(path).parent
+        try:
+            names = _group_members(content)
+        except ValueError:
+            names = []  # a miss, where the broken file would crash older Tritons
+        members = {
+            name: str(location / directory / name)
+            for name in names
+            if str(directory / name) in files or not self.is_intermediate(name)
+        }
+        return json.dumps({"child_paths": members}).encode()
+
+
+def is_group(name: str) -> bool:
+    return name.startswith(_GROUP) and name.endswith(".json")
+
+
+def scan_under(root: Path, under: str) -> Scan:
+    """Reads the Triton cache at `root/under`, which may be part of a larger one."""
+    scan = Scan()
+    for name in _directories(root / under):
+        directory = f"{under}/{name}" if under else name
+        try:
+            scan.entries += _read_directory(root, directory)
+        except (OSError, ValueError) as error:
+            problem = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
+            scan.warnings.append(f"skipped {root / directory}, which is half-written or damaged: {problem}")
+    return scan
+
+
+def cuda_major_in(content: bytes) -> int | None:
+    """The major version of the toolkit that built a cubin, or wrote some PTX."""
+    if toolkit := _TOOLKIT.search(content):
+        return int(toolkit[1])
+    ptx = _PTX_VERSION.search(content)
+    return int(ptx[1]) + 4 if ptx else None  # PTX 8 came with CUDA 12
+
+
+def _directories(root: Path) -> list[str]:
+    with os.scandir(root) as found:
+        # tmp.* is what an interrupted write leaves.
+        return sorted(e.name for e in found if e.is_dir(follow_symlinks=False) and not e.name.startswith("tmp."))
+
+
+def _files(directory: Path) -> list[str]:
+    with os.scandir(directory) as found:
+        return sorted(e.name for e in found if e.is_file(follow_symlinks=False) and ".tmp.pid_" not in e.name)
+
+
+def _read_directory(root: Path, directory: str) -> list[Entry]:
+    names = _files(root / directory)
+    entries = []
+    for name in names:
+        path = f"{directory}/{name}"
+        if is_group(name):
+            entries.append(_read_kernel(root, directory, name, names))
+        elif name.endswith(".autotune.json"):
+            entries.append(Entry("autotune", name.removesuffix(".autotune.json"), [path]))
+        elif module := _HOST_MODULE.fullmatch(name):
+            with (root / path).open("rb") as file:
+                cpu = elf_cpu(file.read(20))
+            if cpu is None:
+                raise ValueError(f"{name} is no shared library")
+            entries.append(Entry("host module", module[1], [path], cpu_arch=cpu, version=module[2]))
+    if not entries and any(name.endswith(_INTERMEDIATE + _BINARY) for name in names):
+        raise ValueError(f"it has no {_GROUP}*.json")
+    return entries
+
+
+def _read_kernel(root: Path, directory: str, group: str, present: list[str]) -> Entry:
+    try:
+        members = _group_members(read_small(root / directory / group))
+    except ValueError:
+        raise ValueError(f"{group} is not a list of files") from None
+    if missing := [name for name in members if name not in present and not name.endswith(_INTERMEDIATE)]:
+        raise ValueError(f"{missing[0]} is missing")
+    members = [name for name in members if name in present]
+    binary = next((name for name in members if name.endswith(_BINARY)), None)
+    if binary is None or not (root / directory / binary).stat().st_size:
+        raise ValueError("it has no cubin or hsaco, or an empty one")
+    description = group.removeprefix(_GROUP)
+    try:
+        metadata = json.loads(read_small(root / directory / description))
+        stated = metadata["target"]
+        target = gpu_target(stated["backend"], stated["arch"], stated.get("warp_size"))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise ValueError(f"{description} names no CUDA or HIP target") from None
+    cuda_major = None
+    for name in sorted(name for name in members if name.endswith((".cubin", ".ptx"))):
+        cuda_major = cuda_major or cuda_major_in(read_small(root / directory / name, 1 << 30))
+    version = metadata.get("triton_version")
+    return Entry(
+        "kernel",
+        str(metadata.get("name") or description.removesuffix(".json")),
+        [f"{directory}/{name}" for name in (group, *members)],
+        target,
+        version=f"triton {version}" if version else None,
+        cuda_major=cuda_major,
+    )
+
+
+def _group_members(content: bytes) -> list[str]:
+    try:
+        names = list(json.loads(content)["child_paths"])
+    except (LookupError, TypeError, RecursionError) as error:
+        raise ValueError from error
+    if not all(isinstance(name, str) and name not in ("", ".", "..") and "/" not in name for name in names):
+        raise ValueError
+    return names

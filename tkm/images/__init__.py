@@ -1,0 +1,1 @@
+"""Cache images: pack, describe, choose from and unpack them."""

@@ -1,0 +1,57 @@
+"""Learns what an image holds from its manifests."""
+
+from tkm.images import native
+from tkm.images.model import Image, Variant
+from tkm.oci.errors import BadImage, LimitExceeded
+from tkm.oci.manifests import MANIFEST_TYPES, Descriptor, Manifest, RawManifest
+from tkm.oci.repository import Repository
+
+
+class NotACache(BadImage):
+    reason = "NotACacheImage"
+
+
+async def describe(repository: Repository, root: RawManifest | None = None) -> Image:
+    """Resolves the reference once, unless `root` is what it resolved to, and follows only digests from there."""
+    root = root or await repository.manifest()
+    variants: list[Variant] = []
+    for manifest in await image_manifests(repository, root):
+        if native.is_native(manifest):
+            variants += native.variants_of(manifest)
+    if not variants:
+        raise NotACache(f"{repository.reference} is not a cache image: make one with `tkm push`")
+    if len(variants) > repository.limits.manifests:
+        raise LimitExceeded("the image holds more trees than the limit manifests")
+    return Image(root.digest, tuple(variants))
+
+
+async def image_manifests(repository: Repository, root: RawManifest) -> list[Manifest]:
+    """The manifests of images under `root`, in order."""
+    limits, found, fetched = repository.limits, [], 0
+
+    async def visit(manifest: Manifest, depth: int) -> None:
+        nonlocal fetched
+        native.is_native(manifest)  # a newer format is refused before anything is read into it
+        if manifest.manifests is None:
+            if len(manifest.layers or ()) > limits.layers:
+                raise LimitExceeded("a manifest has more layers than the limit layers")
+            found.append(manifest)
+            return
+        children = [child for child in manifest.manifests if _is_image(child)]
+        fetched += len(children)
+        if depth >= limits.nesting or fetched > limits.manifests:
+            raise LimitExceeded("the image's indexes are over the limit nesting or the limit manifests")
+        for child in children:
+            await visit((await repository.manifest(child.digest)).parsed, depth + 1)
+
+    await visit(root.parsed, 0)
+    return found
+
+
+def _is_image(entry: Descriptor) -> bool:
+    """buildx lists its attestations beside the images."""
+    return (
+        entry.media_type in MANIFEST_TYPES
+        and entry.annotation("vnd.docker.reference.type") != "attestation-manifest"
+        and (entry.platform or {}).get("os") != "unknown"
+    )

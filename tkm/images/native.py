@@ -1,0 +1,86 @@
+"""TKM's own image format: an index with a manifest for each target, and in it a layer for each tree."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from tkm.caches.kinds import KINDS
+from tkm.caches.targets import Target
+from tkm.images.model import TREE_NAME, Blob, Tree, Variant, from_json, to_json
+from tkm.oci.errors import BadImage
+from tkm.oci.manifests import CONFIG, INDEX, MANIFEST, Descriptor, Manifest, RawManifest, canonical_json
+
+FORMAT_VERSION = 1
+
+_FORMAT = "io.tkm.format"
+_TARGET = "io.tkm.target"
+_TREE = "io.tkm.tree"
+
+
+class UnsupportedFormat(BadImage):
+    reason = "UnsupportedFormat"
+
+
+@dataclass(frozen=True)
+class PackedTree:
+    target: Target
+    tree: Tree
+    layer: Descriptor
+    diff_id: str
+
+
+def is_native(manifest: Manifest) -> bool:
+    version = manifest.annotation(_FORMAT)
+    if version not in (None, str(FORMAT_VERSION)):
+        raise UnsupportedFormat(
+            f"the image is in TKM's format {version[:20]}, and this release reads up to {FORMAT_VERSION}: upgrade TKM"
+        )
+    return version is not None
+
+
+def variants_of(manifest: Manifest) -> list[Variant]:
+    try:
+        target = from_json(Target, manifest.annotation(_TARGET) or "null")
+        trees = [(from_json(Tree, layer.annotation(_TREE) or "null"), layer) for layer in manifest.layers or ()]
+    except ValidationError as error:
+        raise BadImage(f"the image's io.tkm annotations are damaged: {error.errors()[0]['msg']}") from None
+    for tree, _ in trees:
+        if tree.kind not in KINDS:
+            raise UnsupportedFormat(f"the image holds a cache of kind {tree.kind[:40]!r}: upgrade TKM")
+        if not re.fullmatch(TREE_NAME, tree.name):
+            raise BadImage(f"the image names a tree {tree.name[:40]!r}, which is not a valid name")
+    if any(len(canonical_json(to_json(part))) > 2048 for part in (target, *(tree for tree, _ in trees))):
+        raise BadImage("the image's io.tkm annotations are longer than any real ones")
+    return [Variant(target, tree, (Blob(layer.digest, layer.size),), tree.name) for tree, layer in trees]
+
+
+def build_manifest(target: Target, trees: Sequence[PackedTree]) -> tuple[RawManifest, bytes]:
+    """With its configuration, which is an ordinary image's so that every registry and tool takes it."""
+    trees = sorted(trees, key=lambda packed: packed.tree.name)
+    config = canonical_json(
+        {
+            "architecture": target.cpu_arch or "unknown",
+            "os": "linux",
+            "config": {},
+            "rootfs": {"type": "layers", "diff_ids": [packed.diff_id for packed in trees]},
+        }
+    )
+    manifest = Manifest(
+        media_type=MANIFEST,
+        config=Descriptor.of(CONFIG, config),
+        layers=tuple(each.layer.model_copy(update={"annotations": {_TREE: _text(each.tree)}}) for each in trees),
+        annotations={_FORMAT: str(FORMAT_VERSION), _TARGET: _text(target)},
+    )
+    return manifest.encode(), config
+
+
+def build_index(manifests: Sequence[RawManifest]) -> RawManifest:
+    entries = [raw.descriptor.model_copy(update={"annotations": raw.parsed.annotations}) for raw in manifests]
+    entries.sort(key=lambda entry: entry.annotation(_TARGET) or "")
+    return Manifest(media_type=INDEX, manifests=tuple(entries), annotations={_FORMAT: str(FORMAT_VERSION)}).encode()
+
+
+def _text(value: object) -> str:
+    return canonical_json(to_json(value)).decode()

@@ -1,0 +1,94 @@
+"""Pulls trees into directories that may already be in use."""
+
+import asyncio
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tkm._errors import TkmError
+from tkm._files import remove_tree, write_atomically
+from tkm.caches.kinds import KINDS
+from tkm.caches.relocate import relocated_files
+from tkm.images.fetch import fetch_tree
+from tkm.images.model import Variant
+from tkm.oci.repository import Progress, Repository
+
+
+@dataclass(frozen=True)
+class Placement:
+    variants: Sequence[Variant]
+    subdirectory: str
+    """Of the destination; empty for the destination itself."""
+    location: str
+    """Where the compiler will see it."""
+
+
+async def pull(
+    repository: Repository,
+    placements: Sequence[Placement],
+    destination: Path,
+    *,
+    open_to_all: bool = False,
+    progress: Progress | None = None,
+) -> None:
+    """All is fetched and checked before `destination` changes. What is there already stays as it is."""
+    with _staging(destination) as staging:
+        ready: dict[Path, Path] = {}
+        for placement in placements:
+            for variant in placement.variants:
+                tree = staging / str(len(ready))
+                tree.mkdir()
+                if open_to_all:
+                    tree.chmod(0o777)
+                await fetch_tree(repository, variant, tree, open_to_all=open_to_all, progress=progress)
+                await asyncio.to_thread(_relocate, variant, tree, placement.location)
+                ready[tree] = destination / placement.subdirectory
+        _move_in(ready)
+
+
+def _relocate(variant: Variant, tree: Path, location: str) -> None:
+    for path, content in relocated_files(KINDS[variant.tree.kind], tree, location):
+        mode = (tree / path).stat().st_mode
+        write_atomically(tree / path, content)  # not in place, as it may be linked to its twins
+        (tree / path).chmod(mode)
+
+
+@contextlib.contextmanager
+def _staging(destination: Path) -> Iterator[Path]:
+    """Inside the destination, which may be a mount point, so that moving in is a matter of renames."""
+    if destination.exists() and not destination.is_dir():
+        raise TkmError(f"{destination} is a file: name a directory to pull into")
+    missing = [path for path in (destination, *destination.absolute().parents) if not path.exists()]
+    destination.mkdir(parents=True, exist_ok=True)
+    staging = Path(tempfile.mkdtemp(prefix="tmp.tkm-pull-", dir=destination))
+    try:
+        yield staging
+    finally:
+        remove_tree(staging)
+        for path in missing:
+            with contextlib.suppress(OSError):
+                path.rmdir()  # only if nothing arrived
+
+
+def _move_in(ready: Mapping[Path, Path]) -> None:
+    moved: list[tuple[Path, Path]] = []
+
+    def merge(source: Path, target: Path) -> None:
+        if not os.path.lexists(target):
+            moved.append((source, target))
+            source.rename(target)
+        elif source.is_dir() and target.is_dir():
+            for name in os.listdir(source):
+                merge(source / name, target / name)
+
+    try:
+        for source, target in ready.items():
+            merge(source, target)
+    except BaseException:
+        for source, target in reversed(moved):
+            with contextlib.suppress(OSError):
+                target.rename(source)
+        raise

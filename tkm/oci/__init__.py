@@ -1,0 +1,1 @@
+"""OCI images: references, registries, layouts on disk, layers and signatures."""

@@ -1,0 +1,81 @@
+"""Answers a registry's challenge: Basic, or a token from the service that it names."""
+
+import base64
+import json
+import re
+import time
+from dataclasses import dataclass, field
+from urllib.parse import urlencode
+
+from yarl import URL
+
+from tkm.oci.credentials import Credential
+from tkm.oci.errors import AccessDenied, RegistryRefused
+from tkm.oci.network import Network, read_limited
+
+_PARAMETER = re.compile(r'([A-Za-z_]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*))')
+
+
+@dataclass(frozen=True)
+class Grant:
+    authorization: str = field(repr=False)
+    expires_at: float = float("inf")
+
+
+def parse_challenge(header: str) -> tuple[str, dict[str, str]]:
+    scheme, _, rest = header.strip().partition(" ")
+    parameters: dict[str, str] = {}
+    for name, quoted, bare in _PARAMETER.findall(rest):
+        parameters.setdefault(name.lower(), bare or re.sub(r"\\(.)", r"\1", quoted))
+    return scheme.lower(), parameters
+
+
+async def answer(
+    network: Network, registry: str, challenges: list[str], scope: str, credential: Credential | None
+) -> Grant | None:
+    """None if there is nothing to offer."""
+    offered = dict(map(parse_challenge, challenges))
+    if credential and credential.registry_token:
+        return Grant(f"Bearer {credential.registry_token}")
+    if "realm" in offered.get("bearer", {}):
+        return await _fetch_token(network, registry, offered["bearer"], scope, credential)
+    return Grant(_basic(credential)) if credential and "basic" in offered else None
+
+
+def _basic(credential: Credential) -> str:
+    secret = credential.password or credential.identity_token
+    return "Basic " + base64.b64encode(f"{credential.username}:{secret}".encode()).decode()
+
+
+async def _fetch_token(
+    network: Network, registry: str, challenge: dict[str, str], scope: str, credential: Credential | None
+) -> Grant:
+    try:
+        realm = URL(challenge["realm"])
+        realm.origin()
+    except ValueError:
+        raise RegistryRefused(f"{registry} names a token service that is no URL") from None
+    query = {"scope": scope} | ({"service": challenge["service"]} if "service" in challenge else {})
+    response = None
+    if credential and credential.identity_token:
+        form = query | {"grant_type": "refresh_token", "refresh_token": credential.identity_token, "client_id": "tkm"}
+        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        response = await network.request(registry, "POST", realm, headers, urlencode(form).encode())
+        if response.status in (404, 405):  # no OAuth there
+            response.close()
+            response = None
+    if response is None:
+        headers = {"Authorization": _basic(credential)} if credential else {}
+        response = await network.request(registry, "GET", realm.update_query(query), headers)
+    body = await read_limited(response, 1 << 20)
+    if response.status in (400, 401, 403):
+        who = "the credentials" if credential else "anonymous access: log in, or name a pull secret"
+        raise AccessDenied(f"the token service of {registry} refused {who}")
+    try:
+        issued = json.loads(body or b"")
+        token, lifetime = issued.get("token") or issued["access_token"], float(issued.get("expires_in") or 60)
+        if response.status != 200 or not (token.isascii() and token.isprintable()):
+            raise ValueError
+    except (ValueError, LookupError, AttributeError, TypeError):
+        raise RegistryRefused(f"the token service of {registry} answered {response.status} with no token") from None
+    return Grant(f"Bearer {token}", time.monotonic() + lifetime * 0.8)

@@ -1,0 +1,38 @@
+"""The codecs of layers."""
+
+import sys
+import zlib
+from typing import Any, BinaryIO, cast
+
+from isal import igzip, isal_zlib
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+CORRUPT: tuple[Any, ...] = (zstd.ZstdError, isal_zlib.error, zlib.error, igzip.BadGzipFile, EOFError)
+
+_LONGEST_WINDOW = 27  # 128 MiB, the most that other decoders take without being told
+
+
+def decompressing(file: BinaryIO) -> BinaryIO:
+    """Judges by the bytes, as media types are often wrong. Reads across gzip members and zstd frames."""
+    magic = file.read(4)
+    file.seek(0)
+    if magic[:2] == b"\x1f\x8b":
+        return cast("BinaryIO", igzip.IGzipFile(fileobj=file, mode="rb"))  # type: ignore[no-untyped-call]
+    if magic == b"\x28\xb5\x2f\xfd" or magic[1:] == b"\x2a\x4d\x18":  # a frame, or a skippable one
+        return cast("BinaryIO", zstd.ZstdFile(file))
+    return file
+
+
+def zstd_compressing(file: BinaryIO, size: int) -> BinaryIO:
+    """The window spans about `size` bytes, since compiled artifacts repeat each other from far apart."""
+    parameter = zstd.CompressionParameter
+    options: dict[int, int] = {
+        parameter.compression_level: 9,
+        parameter.enable_long_distance_matching: 1,
+        parameter.window_log: min(max(size.bit_length(), 20), _LONGEST_WINDOW),
+    }
+    return cast("BinaryIO", zstd.ZstdFile(file, "w", options=options))

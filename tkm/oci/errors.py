@@ -1,0 +1,43 @@
+"""What can go wrong with an image or its registry."""
+
+from tkm._errors import TkmError
+
+
+class BadReference(TkmError):
+    reason = "InvalidReference"
+
+
+class ImageNotFound(TkmError):
+    reason = "ImageNotFound"
+
+
+class AccessDenied(TkmError):
+    reason = "AccessDenied"
+
+
+class RegistryUnavailable(TkmError):
+    """No usable answer. Trying again later may work."""
+
+    reason = "RegistryUnavailable"
+
+
+class RegistryRefused(TkmError):
+    """The registry answered with an error that trying again will not mend."""
+
+    reason = "RegistryRefused"
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class BadImage(TkmError):
+    reason = "InvalidImage"
+
+
+class DigestMismatch(TkmError):
+    reason = "DigestMismatch"
+
+
+class LimitExceeded(BadImage):
+    reason = "LimitExceeded"

@@ -1,0 +1,240 @@
+"""HTTP to registries: TLS or not, proxies, retries, and redirects that cannot be turned against this host."""
+
+import asyncio
+import ipaddress
+import random
+import socket
+import ssl
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from tkm import __version__
+from tkm._errors import TkmError
+from tkm._proxy import is_loopback, proxy_for
+from tkm.oci.errors import RegistryRefused, RegistryUnavailable
+
+Body = bytes | Callable[[], AsyncIterator[bytes]] | None
+"""A function, so that a retry can start the stream again."""
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_RETRIED = (408, 429, 500, 502, 503, 504)
+_MAX_REDIRECTS = 10
+
+
+@dataclass(frozen=True)
+class NetworkOptions:
+    ca_files: tuple[Path, ...] = ()
+    """Trusted besides the system's authorities."""
+    plain_http: tuple[str, ...] = ()
+    """Registries that may speak plain HTTP. Those on loopback always may."""
+    attempts: int = 4
+    first_pause: float = 0.2
+    longest_pause: float = 30
+    read_timeout: float = 30
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext | bool:
+        if not self.ca_files:
+            return True
+        context = ssl.create_default_context()
+        for file in self.ca_files:
+            try:
+                context.load_verify_locations(cadata=file.read_bytes().decode("ascii", "ignore"))
+            except (OSError, ValueError) as error:
+                raise TkmError(f"cannot use {file} as a CA: it must be certificates in PEM ({error})") from None
+        return context
+
+
+def is_local_address(host: str) -> bool:
+    """Whether an IP address is this host's own, or its link's, where clouds serve their credentials."""
+    address = ipaddress.ip_address(host.partition("%")[0])
+    address = getattr(address, "ipv4_mapped", None) or address
+    return (
+        address.is_loopback
+        or address.is_link_local
+        or address.is_unspecified
+        or address in ipaddress.ip_network("fd00:ec2::/32")  # AWS's metadata service over IPv6
+    )
+
+
+class _LocalAddress(OSError):
+    pass
+
+
+def _guarded_socket(info: Any) -> socket.socket:
+    """Judges the very address that is dialled, so that no spelling or DNS answer gets round it."""
+    family, kind, protocol, _, address = info
+    try:
+        refused = is_local_address(address[0])
+    except ValueError:
+        refused = True
+    if refused:
+        raise _LocalAddress(0, "a loopback or link-local address")
+    return socket.socket(family, kind, protocol)
+
+
+class Network:
+    def __init__(self, options: NetworkOptions) -> None:
+        self.options = options
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}
+        self._schemes: dict[str, str] = {}
+
+    async def close(self) -> None:
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
+
+    def url(self, registry: str, path: str) -> URL:
+        return URL(f"{self._schemes.get(registry, 'https')}://{registry}{path}", encoded=True)
+
+    def pause(self, attempt: int) -> float:
+        return min(self.options.first_pause * 2.0 ** (attempt - 1), self.options.longest_pause) * random.uniform(0.5, 1)
+
+    async def request(
+        self, registry: str, method: str, url: URL, headers: Mapping[str, str], body: Body = None
+    ) -> aiohttp.ClientResponse:
+        """Asks `url` on behalf of `registry`, and gives the first answer that is not worth trying again."""
+        attempt = 0
+        while True:
+            attempt += 1
+            pause = self.pause(attempt)
+            try:
+                response = await self._follow(registry, method, url, headers, body)
+            except aiohttp.ClientConnectorCertificateError as error:
+                raise RegistryRefused(
+                    f"the certificate of {error.host} is not trusted ({error.certificate_error}): add its CA"
+                ) from None
+            except aiohttp.ClientSSLError as error:
+                if url.scheme == "https" and url.raw_authority == registry and self._may_be_plain(registry):
+                    self._schemes[registry], url, attempt = "http", url.with_scheme("http"), attempt - 1
+                    continue
+                raise RegistryRefused(
+                    f"{error.host}:{error.port} does not speak TLS: allow plain HTTP for it, if that is meant"
+                ) from None
+            except (aiohttp.ClientError, OSError) as error:
+                problem = describe(error)
+            else:
+                if response.status not in _RETRIED:
+                    return response
+                response.close()
+                problem, pause = f"it answered {response.status} {response.reason}", _retry_after(response) or pause
+                if pause > self.options.longest_pause:
+                    raise RegistryUnavailable(f"{registry} answered {response.status}: try again in {pause:.0f} s")
+            if attempt >= self.options.attempts:
+                raise RegistryUnavailable(f"cannot reach {registry}: {problem}")
+            await asyncio.sleep(pause)
+
+    async def _follow(
+        self, registry: str, method: str, url: URL, headers: Mapping[str, str], body: Body
+    ) -> aiohttp.ClientResponse:
+        for _ in range(_MAX_REDIRECTS):
+            response = await self._send(registry, method, url, headers, body)
+            if response.status not in _REDIRECTS or "Location" not in response.headers:
+                return response
+            response.close()
+            target = locate(response)
+            if target.origin() != url.origin():
+                if body is not None and method == "POST":  # a token request: its body is a credential
+                    raise RegistryRefused(f"{registry} redirected a login to {target.host}, which is not followed")
+                headers = {name: value for name, value in headers.items() if name != "Authorization"}
+            url = target
+        raise RegistryRefused(f"{registry} redirected more than {_MAX_REDIRECTS} times")
+
+    async def _send(
+        self, registry: str, method: str, url: URL, headers: Mapping[str, str], body: Body
+    ) -> aiohttp.ClientResponse:
+        if url.scheme != "https" and not (url.scheme == "http" and self._may_be_plain(registry)):
+            raise RegistryRefused(f"{registry} pointed to {url.scheme}://{url.host}, which is not HTTPS")
+        foreign, proxy = url.host != URL(f"//{registry}").host, proxy_for(str(url))
+        refusal = RegistryRefused(f"{registry} pointed to {url.host}, a loopback or link-local address")
+        if foreign and proxy and _names_local_address(url.host or ""):  # the proxy resolves names, not we
+            raise refusal
+        try:
+            return await self._session(guarded=foreign and not proxy).request(
+                method,
+                url,
+                headers=headers,
+                data=body() if callable(body) else body,
+                proxy=proxy,
+                ssl=self.options.tls,
+                allow_redirects=False,
+            )
+        except aiohttp.ClientConnectorError as error:
+            if isinstance(error.os_error, _LocalAddress) or "link-local" in str(error.os_error):
+                raise refusal from None
+            raise
+
+    def _may_be_plain(self, registry: str) -> bool:
+        return registry in self.options.plain_http or is_loopback(URL(f"//{registry}").host or "")
+
+    def _session(self, guarded: bool) -> aiohttp.ClientSession:
+        if guarded not in self._sessions:
+            self._sessions[guarded] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(socket_factory=_guarded_socket if guarded else None),
+                headers={"User-Agent": f"tkm/{__version__}", "Accept-Encoding": "identity"},
+                timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=self.options.read_timeout),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                auto_decompress=False,
+                read_bufsize=1 << 20,
+                max_field_size=1 << 16,  # signed URLs are long
+                max_line_size=1 << 16,
+            )
+        return self._sessions[guarded]
+
+
+def _names_local_address(host: str) -> bool:
+    try:
+        return is_local_address(host if ":" in host else socket.inet_ntoa(socket.inet_aton(host)))
+    except (OSError, ValueError):
+        return False
+
+
+def locate(response: aiohttp.ClientResponse, location: str | None = None) -> URL:
+    """Where a response points. Its spelling is kept, as a CDN's signature covers that."""
+    try:
+        target = response.url.join(URL(location or response.headers["Location"], encoded=True))
+        target.origin()
+    except (KeyError, ValueError):
+        raise RegistryRefused(f"{response.url.host} answered with no usable Location") from None
+    return target.with_user(None)
+
+
+def describe(error: Exception) -> str:
+    """Never with the URL, whose query may be a credential."""
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return f"the name {error.host} does not resolve"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        refused = isinstance(error.os_error, ConnectionRefusedError)
+        return f"{error.host}:{error.port} " + ("refused the connection" if refused else "cannot be connected to")
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
+    return "it gave no answer in time" if isinstance(error, TimeoutError) else "the connection broke"
+
+
+async def read_limited(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
+    """The body, or None if it is longer than `limit`."""
+    body = bytearray()
+    try:
+        async with response:
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > limit:
+                    return None
+    except (aiohttp.ClientError, OSError) as error:
+        raise RegistryUnavailable(f"cannot read from {response.url.host}: {describe(error)}") from None
+    return bytes(body)
+
+
+def _retry_after(response: aiohttp.ClientResponse) -> float | None:
+    value = response.headers.get("Retry-After", "")
+    try:
+        return int(value) if value.isdecimal() else (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds()
+    except (ValueError, TypeError):
+        return None

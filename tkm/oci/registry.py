@@ -1,0 +1,178 @@
+"""A repository in a registry, by the OCI distribution API."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from pathlib import Path
+
+import aiohttp
+from yarl import URL
+
+from tkm.oci import auth
+from tkm.oci.credentials import Credential
+from tkm.oci.errors import AccessDenied, BadImage, ImageNotFound, LimitExceeded, RegistryRefused, RegistryUnavailable
+from tkm.oci.limits import Limits
+from tkm.oci.manifests import INDEX, MANIFEST_TYPES, Descriptor, RawManifest
+from tkm.oci.network import Body, Network, describe, locate, read_limited
+from tkm.oci.reference import DOCKER_HUB, Reference
+from tkm.oci.repository import Progress, Repository
+
+# With less than all four, some registries answer 404, or convert the manifest and so change its digest.
+_ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
+_REFERRER_PAGES = 16
+
+
+class RegistryRepository(Repository):
+    """Its tokens are its own, so that two tenants never share one."""
+
+    def __init__(self, reference: Reference, limits: Limits, network: Network, credential: Credential | None) -> None:
+        super().__init__(reference, limits)
+        self._network, self._credential = network, credential
+        self._host = "registry-1.docker.io" if reference.registry == DOCKER_HUB else reference.registry
+        self._grant: auth.Grant | None = None
+        self._actions = "pull"
+
+    async def current_digest(self) -> str:
+        # Docker Hub counts a GET as a pull, and a HEAD as nothing. Some others do not answer HEAD properly.
+        async with await self._request("HEAD", f"manifests/{self.reference.version}", _ACCEPT) as response:
+            stated = response.headers.get("Docker-Content-Digest") if response.status == 200 else None
+        return stated or await super().current_digest()
+
+    async def referrers(self, digest: str) -> list[Descriptor]:
+        found: list[Descriptor] = []
+        page: str | URL = f"referrers/{digest}"
+        for _ in range(_REFERRER_PAGES):
+            response = await self._request("GET", page, {"Accept": INDEX})
+            if response.status != 200 or response.content_type != INDEX:
+                response.close()
+                break
+            found += RawManifest(await self._body(response)).parsed.manifests or ()
+            if "next" not in response.links:
+                break
+            page = locate(response, str(response.links["next"]["url"]))
+        # What was signed before the registry had this API is still under the fallback tag.
+        return list({entry.digest: entry for entry in (*found, *await super().referrers(digest))}.values())
+
+    async def put_blob(self, blob: Descriptor, content: bytes | Path, progress: Progress | None = None) -> None:
+        async def stream() -> AsyncIterator[bytes]:
+            assert isinstance(content, Path)
+            with content.open("rb") as file:
+                while chunk := await asyncio.to_thread(file.read, 1 << 20):
+                    yield chunk
+                    if progress:
+                        progress(len(chunk))
+
+        self._actions = "pull,push"
+        async with await self._request("HEAD", f"blobs/{blob.digest}") as existing:
+            if existing.status == 200:
+                if progress:
+                    progress(blob.size)
+                return
+        async with await self._expect("POST", "blobs/uploads/", self.reference.name) as started:
+            upload = locate(started)
+        url = URL(f"{upload}{'&' if upload.raw_query_string else '?'}digest={blob.digest}", encoded=True)
+        headers = {"Content-Type": "application/octet-stream", "Content-Length": str(blob.size)}
+        body = content if isinstance(content, bytes) else stream
+        (await self._expect("PUT", url, self.reference.name, headers, body)).release()
+
+    async def _manifest(self, version: str | None) -> bytes:
+        version = version or self.reference.version
+        what = f"{self.reference.name}{'@' if ':' in version else ':'}{version}"
+        return await self._body(await self._expect("GET", f"manifests/{version}", what, _ACCEPT))
+
+    async def _put_manifest(self, raw: RawManifest, tag: str | None) -> bool:
+        self._actions = "pull,push"
+        path, headers = f"manifests/{tag or raw.digest}", {"Content-Type": raw.descriptor.media_type}
+        async with await self._expect("PUT", path, self.reference.name, headers, raw.content) as response:
+            return "OCI-Subject" in response.headers
+
+    async def _chunks(self, blob: Descriptor) -> AsyncGenerator[bytes, None]:
+        """Resumes where a broken download stopped, from the registry and not a CDN URL that may be spent."""
+        received = failures = 0
+        while True:
+            asked_from = received
+            headers = {"Range": f"bytes={received}-{blob.size - 1}"} if received and not failures else {}
+            response = await self._request("GET", f"blobs/{blob.digest}", headers)
+            if response.status == 404:
+                response.close()
+                raise BadImage(f"{self.reference.name} lacks the blob {blob.digest}: push the image again")
+            resumed = response.headers.get("Content-Range", "").startswith(f"bytes {received}-")
+            problem = "it sent another range than was asked for"
+            if response.status not in (200, 206, 416):
+                raise await self._refusal(response, self.reference.name)
+            try:
+                async with response:
+                    if response.status == 200 or (response.status == 206 and resumed):
+                        repeated = received if response.status == 200 else 0
+                        async for chunk in response.content.iter_any():
+                            fresh, repeated = chunk[repeated:], max(0, repeated - len(chunk))
+                            received += len(fresh)
+                            yield fresh
+                        return
+            except (aiohttp.ClientError, OSError) as error:
+                if received >= blob.size:
+                    return
+                problem = describe(error)
+            failures = 0 if received > asked_from else failures + 1
+            if failures >= self._network.options.attempts:
+                raise RegistryUnavailable(f"cannot download {blob.digest} from {self._host}: {problem}")
+            await asyncio.sleep(self._network.pause(failures))
+
+    async def _body(self, response: aiohttp.ClientResponse) -> bytes:
+        body = await read_limited(response, self.limits.manifest_bytes)
+        if body is None:
+            raise LimitExceeded(f"a manifest of {self.reference.name} is over the limit manifestBytes")
+        return body
+
+    async def _expect(
+        self, method: str, path: str | URL, what: str, headers: Mapping[str, str] | None = None, body: Body = None
+    ) -> aiohttp.ClientResponse:
+        response = await self._request(method, path, headers, body)
+        if response.status >= 300:
+            raise await self._refusal(response, what)
+        return response
+
+    async def _request(
+        self, method: str, path: str | URL, headers: Mapping[str, str] | None = None, body: Body = None
+    ) -> aiohttp.ClientResponse:
+        async def send() -> aiohttp.ClientResponse:
+            home = self._network.url(self._host, f"/v2/{self.reference.repository}/")
+            url = path if isinstance(path, URL) else URL(f"{home}{path}", encoded=True)
+            all_headers = dict(headers or {})
+            if self._grant and url.origin() == home.origin() and time.monotonic() < self._grant.expires_at:
+                all_headers["Authorization"] = self._grant.authorization
+            return await self._network.request(self._host, method, url, all_headers, body)
+
+        response = await send()
+        # Only the registry itself may ask for the credential, and not a host that it redirected to.
+        if response.status != 401 or response.url.origin() != self._network.url(self._host, "/").origin():
+            return response
+        scope = f"repository:{self.reference.repository}:{self._actions}"
+        challenges = response.headers.getall("WWW-Authenticate", [])
+        try:
+            grant = await auth.answer(self._network, self._host, challenges, scope, self._credential)
+        except BaseException:
+            response.close()
+            raise
+        if grant is None:
+            return response
+        response.close()
+        self._grant = grant
+        return await send()
+
+    async def _refusal(self, response: aiohttp.ClientResponse, what: str) -> Exception:
+        body = await read_limited(response, 1 << 16)
+        if response.status == 404:
+            return ImageNotFound(f"{what} does not exist: check the name, or push it")
+        if response.status in (401, 403):
+            verb = "push to" if "push" in self._actions else "pull"
+            if self._credential:
+                return AccessDenied(f"the credentials may not {verb} {what}, have expired, or it does not exist")
+            return AccessDenied(f"cannot {verb} {what} anonymously: log in or name a pull secret, or check the name")
+        try:
+            error = json.loads(body or b"")["errors"][0]
+            said = f": {error['code']}: {error.get('message', '')}"[:200]
+        except (ValueError, LookupError, TypeError):
+            said = ""
+        return RegistryRefused(f"{self._host} answered {response.status} for {what}{said}", response.status)

@@ -1,0 +1,119 @@
+"""A place that holds images: a registry's repository, or a layout on disk."""
+
+import asyncio
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from pathlib import Path
+from typing import BinaryIO
+
+from tkm.oci.errors import DigestMismatch, ImageNotFound, LimitExceeded
+from tkm.oci.limits import Limits
+from tkm.oci.manifests import INDEX, Descriptor, Manifest, RawManifest, digest_of
+from tkm.oci.reference import Reference
+
+Progress = Callable[[int], None]
+"""Hears of each number of bytes moved."""
+
+_WRITE_BYTES = 1 << 20
+
+
+def referrers_tag(digest: str) -> str:
+    return digest.replace(":", "-")
+
+
+class Repository(ABC):
+    """Whatever it returns has been checked against the digest that it was asked for by."""
+
+    def __init__(self, reference: Reference, limits: Limits) -> None:
+        self.reference, self.limits = reference, limits
+
+    async def manifest(self, version: str | None = None) -> RawManifest:
+        """By tag or digest, or else the reference's own."""
+        raw = RawManifest(await self._manifest(version))
+        wanted = version or self.reference.digest or ""
+        if wanted.startswith("sha256:") and raw.digest != wanted:
+            raise DigestMismatch(f"{self.reference.name} gave {raw.digest} when asked for {wanted}")
+        return raw
+
+    async def current_digest(self) -> str:
+        """What the reference points at, as cheaply as that can be learnt. Only a hint that nothing changed."""
+        return (await self.manifest()).digest
+
+    async def read(self, blob: Descriptor) -> bytes:
+        """A small blob, whole."""
+        if blob.size > self.limits.manifest_bytes:
+            raise LimitExceeded(f"{blob.digest} has {blob.size} bytes, over the limit manifestBytes")
+        content = b"".join([chunk async for chunk in self._sized_chunks(blob)])
+        self._check(blob, digest_of(content))
+        return content
+
+    async def download(self, blob: Descriptor, file: BinaryIO, progress: Progress | None = None) -> None:
+        """Streams a blob into `file`, whose content counts for nothing if this raises."""
+        if blob.size > self.limits.unpacked_bytes:
+            raise LimitExceeded(f"{blob.digest} has {blob.size} bytes, over the limit unpackedBytes")
+        hasher, batch, batched = hashlib.sha256(), list[bytes](), 0
+
+        def write(chunks: list[bytes]) -> None:
+            for chunk in chunks:
+                hasher.update(chunk)
+                file.write(chunk)
+            file.flush()
+
+        async with aclosing(self._sized_chunks(blob)) as chunks:
+            async for chunk in chunks:
+                batch.append(chunk)
+                batched += len(chunk)
+                if progress:
+                    progress(len(chunk))
+                if batched >= _WRITE_BYTES:
+                    await asyncio.to_thread(write, batch)
+                    batch, batched = [], 0
+        await asyncio.to_thread(write, batch)
+        self._check(blob, f"sha256:{hasher.hexdigest()}")
+
+    async def referrers(self, digest: str) -> list[Descriptor]:
+        """The manifests whose subject is `digest`."""
+        try:
+            return list((await self.manifest(referrers_tag(digest))).parsed.manifests or ())
+        except ImageNotFound:
+            return []
+
+    async def put_manifest(self, raw: RawManifest, tag: str | None = None) -> None:
+        indexed = await self._put_manifest(raw, tag)
+        if (subject := raw.parsed.subject) and not indexed:
+            entry = raw.descriptor.model_copy(
+                update={"artifact_type": raw.parsed.artifact_type, "annotations": raw.parsed.annotations}
+            )
+            others = [each for each in await Repository.referrers(self, subject.digest) if each.digest != raw.digest]
+            index = Manifest(media_type=INDEX, manifests=(*others, entry))
+            await self._put_manifest(index.encode(), referrers_tag(subject.digest))
+
+    @abstractmethod
+    async def put_blob(self, blob: Descriptor, content: bytes | Path, progress: Progress | None = None) -> None: ...
+
+    @abstractmethod
+    async def _manifest(self, version: str | None) -> bytes: ...
+
+    @abstractmethod
+    async def _put_manifest(self, raw: RawManifest, tag: str | None) -> bool:
+        """Whether the repository keeps the list of referrers by itself."""
+
+    @abstractmethod
+    def _chunks(self, blob: Descriptor) -> AsyncGenerator[bytes, None]: ...
+
+    async def _sized_chunks(self, blob: Descriptor) -> AsyncGenerator[bytes, None]:
+        received = 0
+        async with aclosing(self._chunks(blob)) as chunks:
+            async for chunk in chunks:
+                received += len(chunk)
+                if received > blob.size:
+                    break
+                yield chunk
+        if received != blob.size:
+            raise DigestMismatch(f"{blob.digest} in {self.reference.name} is not the {blob.size} bytes it should be")
+
+    def _check(self, blob: Descriptor, actual: str) -> None:
+        if actual != blob.digest:
+            raise DigestMismatch(f"{blob.digest} in {self.reference.name} is damaged: its bytes hash to {actual}")
