@@ -1,0 +1,168 @@
+"""Wires the agent's parts together."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tkm._config import Config
+from tkm._errors import TkmError
+from tkm.agent import heartbeat
+from tkm.agent.catalog import Catalog
+from tkm.agent.csi import driver, rpc
+from tkm.agent.csi.registration import stay_registered
+from tkm.agent.gpus.inventory import Inventory
+from tkm.agent.puller import Puller
+from tkm.agent.report import only, report_on, reporter, selects
+from tkm.agent.store import Store, tree_key
+from tkm.agent.supply import Supply
+from tkm.agent.taint import StartupTaint
+from tkm.agent.volume_files import VolumeFiles
+from tkm.agent.volumes import Volumes
+from tkm.api._core import Node
+from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
+from tkm.api._node_status import NodeReport
+from tkm.informers import Change
+from tkm.kube import Key, Logger
+from tkm.oci.client import Registries
+from tkm.runtime import Backoff, Context, Controller, Manager, Requeue, Trigger
+
+_RETRY = Backoff(first=1, limit=60)
+_TIDY_SECONDS = 600
+
+_log = Logger("tkm.agent")
+
+
+@dataclass(frozen=True)
+class Settings:
+    node_name: str
+    store_dir: Path
+    kubelet_dir: Path
+    namespace: str
+    simulate: Sequence[str] = ()
+    heartbeat_period: float = 0
+    selinux_context: str | None = None
+
+
+class Agent:
+    def __init__(self, manager: Manager, settings: Settings, config: Config) -> None:
+        self._manager, self._settings = manager, settings
+        self._news, self._refetch = Trigger(), Trigger()
+        self._untidy, self._node_changed = asyncio.Event(), asyncio.Event()
+        self._failures: dict[Key, int] = {}
+
+        self._store = store = Store(settings.store_dir)
+        deliveries, node = manager.informer(Delivery), manager.informer(Node, only(settings.node_name))
+        deliveries.subscribe(lambda _: self._changed())
+        node.subscribe(self._on_node)
+        self._catalog = Catalog(store.root / "catalog", deliveries, node)
+        self._inventory = Inventory(self._catalog.node, settings.simulate, self._on_gpus)
+        self._registries = Registries(config._network(), config._limits())
+        self._puller = Puller(store, self._registries, config.agent.parallel_pulls, self._changed)
+        supply = Supply(manager.client, self._catalog, self._inventory, store, self._puller)
+        files = VolumeFiles(store.root, config.agent.volume_mode != "copy", settings.selinux_context)
+        self._volumes = Volumes(files, supply, manager.recorder, self._untidy.set)
+        self._taint = StartupTaint(settings.node_name, config.agent.startup_taint)
+
+        prefetch = Controller(Delivery, self._prefetch, name="prefetch", gone=self._forget, workers=16)
+        manager.add(prefetch.triggered_by(self._refetch))
+        manager.add(reporter(settings.node_name, self._report, self._news))
+        manager.add(self._taint.controller)
+        manager.add_task(self._once_synced)
+
+    async def run(self) -> None:
+        """Volumes are served from the first moment, whether or not the API server answers."""
+        settings = self._settings
+        async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(self._store.opened())
+            self._catalog.load()
+            self._volumes.load()
+            await stack.enter_async_context(self._registries)
+            stack.push_async_callback(self._puller.stop)
+            stack.push_async_callback(self._volumes.stop)
+            await self._inventory.refresh()
+            csi_socket = driver.socket_path(settings.kubelet_dir)
+            await stack.enter_async_context(rpc.serving(csi_socket, driver.methods(settings.node_name, self._volumes)))
+            _log.info("serving volumes", node=settings.node_name, socket=csi_socket)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(stay_registered(settings.kubelet_dir, self._taint.driver_registered))
+                tasks.create_task(self._inventory.follow(self._node_changed))
+                tasks.create_task(self._keep_tidy())
+                tasks.create_task(self._manager.run())
+
+    async def _once_synced(self) -> None:
+        settings = self._settings
+        self._untidy.set()
+        if self._catalog.node() is None:
+            _log.warning("there is no such Node, so nothing is reported or fetched ahead", node=settings.node_name)
+        if settings.heartbeat_period:
+            await heartbeat.beat(
+                self._manager.client, settings.namespace, settings.node_name, settings.heartbeat_period
+            )
+
+    def _changed(self) -> None:
+        self._news.fire()
+        self._untidy.set()
+
+    def _on_gpus(self) -> None:
+        self._refetch.fire()
+        self._changed()
+
+    def _on_node(self, change: Change[Node]) -> None:
+        old, new = (
+            node and (node.metadata.labels, node.metadata.annotations, node.status) for node in (change.old, change.new)
+        )
+        if old != new:
+            self._node_changed.set()
+            self._on_gpus()
+
+    async def _prefetch(self, delivery: Delivery, ctx: Context) -> Requeue | None:
+        failures = self._failures.pop(delivery.key, 0)
+        if not (delivery.spec.revisions and selects(delivery, self._catalog.node())):
+            return None
+        revision = delivery.spec.revisions[0]
+        try:
+            for variant in self._inventory.latest.host.wanted(revision.variants):
+                await self._puller.ensure(delivery, revision, variant)
+        except TkmError:  # the puller has logged it, and the report tells of it
+            self._failures[delivery.key] = failures + 1
+            return Requeue(after=_RETRY.after(failures + 1))
+        return None
+
+    async def _forget(self, key: Key, _: Context) -> None:
+        self._failures.pop(key, None)
+
+    def _report(self, node: Node) -> NodeReport:
+        def state_of(key: str) -> bool | TkmError:
+            return self._store.get(key) is not None or self._puller.failures.get(key, False)
+
+        return report_on(node, self._catalog.deliveries(), self._inventory.latest, self._inventory.problem, state_of)
+
+    async def _keep_tidy(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._untidy.wait(), _TIDY_SECONDS)
+            self._untidy.clear()
+            for chore in (self._volumes.remove_orphans, self._collect, self._catalog.save, self._store.make_durable):
+                try:
+                    await chore()
+                except OSError as error:
+                    _log.warning("could not tidy the store", error=error)
+            await asyncio.sleep(0.2)  # a burst of changes makes one round
+
+    async def _collect(self) -> None:
+        def mounted() -> set[Path]:
+            return {self._store.root / layer for volume in self._volumes.all() for layer in volume.layers}
+
+        if self._catalog.is_current:
+            # Whatever the GPUs: a driver that is away for a while should not cost the node its caches.
+            wanted = {
+                tree_key(delivery.spec.cache.namespace, variant)
+                for delivery in self._catalog.deliveries()
+                for revision in delivery.spec.revisions
+                for variant in revision.variants
+            }
+            self._puller.abandon_all_but(wanted)
+            await self._store.collect(wanted, mounted())
+        await self._store.trim_views(mounted)

@@ -1,0 +1,79 @@
+"""What the API server last said, kept on disk so that the agent can serve without it."""
+
+import asyncio
+from pathlib import Path
+
+from tkm._files import write_atomically
+from tkm.api._core import Node
+from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
+from tkm.api._names import delivery_name
+from tkm.informers import Informer
+from tkm.kube import Key, Model
+
+
+class _Snapshot(Model):
+    node: Node | None = None
+    deliveries: dict[str, Delivery] = {}
+
+
+class Catalog:
+    def __init__(self, directory: Path, deliveries: Informer[Delivery], node: Informer[Node]) -> None:
+        self._file = directory / "catalog.json"
+        self._deliveries, self._node = deliveries, node
+        self._saved = _Snapshot()
+        self._changed = asyncio.Event()
+        deliveries.subscribe(lambda _: self._announce())
+
+    def load(self) -> None:
+        """Blocks."""
+        try:
+            self._saved = _Snapshot.model_validate_json(self._file.read_bytes())
+        except (OSError, ValueError):
+            return
+
+    @property
+    def is_current(self) -> bool:
+        return self._deliveries.has_synced and self._node.has_synced
+
+    def node(self) -> Node | None:
+        return next(iter(self._node.store.list()), None) if self._node.has_synced else self._saved.node
+
+    def deliveries(self) -> list[Delivery]:
+        return self._deliveries.store.list() if self._deliveries.has_synced else list(self._saved.deliveries.values())
+
+    def find(self, name: str, namespace: str) -> Delivery | None:
+        """The namespace's own cache first, then a cluster-scoped one that is open to it."""
+        if own := self._get(Key(name, namespace)):
+            return own
+        shared = self._get(Key(name))
+        return shared if shared and (shared.spec.namespaces is None or namespace in shared.spec.namespaces) else None
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+
+    async def synced_or_unreachable(self) -> None:
+        """So that what was withdrawn while the agent was down is not served from disk while the server is there."""
+        while not self.is_current and not (self._deliveries.failure or self._node.failure):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+    async def save(self) -> None:
+        snapshot = _Snapshot(node=self.node(), deliveries={each.metadata.name: each for each in self.deliveries()})
+        if _essence(snapshot) != _essence(self._saved):
+            await asyncio.to_thread(lambda: write_atomically(self._file, snapshot.model_dump_json().encode()))
+            self._saved = snapshot
+
+    def _get(self, cache: Key) -> Delivery | None:
+        name = delivery_name(cache)
+        found = (
+            self._deliveries.store.get(Key(name)) if self._deliveries.has_synced else self._saved.deliveries.get(name)
+        )
+        return found if found and found.spec.cache.key == cache else None
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
+def _essence(snapshot: _Snapshot) -> object:
+    node = snapshot.node
+    return snapshot.deliveries, node and (node.metadata.labels, node.metadata.annotations, node.status)

@@ -1,0 +1,78 @@
+"""CSI's Identity and Node services."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from google.protobuf.message import Message
+from grpclib import GRPCError, Status
+
+from tkm import __version__
+from tkm._errors import TkmError
+from tkm.agent.csi import csi_pb2 as csi
+from tkm.agent.csi.rpc import Method
+from tkm.agent.request import BadRequest, checked_target, parse_request
+from tkm.agent.volumes import Busy, Mismatch, NotYet, PublishedElsewhere, Volumes
+from tkm.api._names import CSI_DRIVER
+
+_CODES: dict[type[Exception], Status] = {
+    BadRequest: Status.INVALID_ARGUMENT,
+    Busy: Status.ABORTED,
+    Mismatch: Status.ALREADY_EXISTS,
+    PublishedElsewhere: Status.FAILED_PRECONDITION,
+    NotYet: Status.UNAVAILABLE,
+}
+
+
+_UNIMPLEMENTED = """Node/NodeStageVolume Node/NodeUnstageVolume Node/NodeExpandVolume Node/NodeGetVolumeStats
+Controller/ControllerGetCapabilities Controller/CreateVolume Controller/DeleteVolume""".split()
+
+
+def socket_path(kubelet_dir: Path) -> Path:
+    return kubelet_dir / "plugins" / CSI_DRIVER / "csi.sock"
+
+
+def methods(node_name: str, volumes: Volumes) -> dict[str, Method]:
+    async def publish(request: csi.NodePublishVolumeRequest) -> csi.Empty:
+        with _as_status():
+            if request.volume_capability.WhichOneof("access_type") != "mount":
+                raise BadRequest("a cache is a directory: the volume needs the mount capability, and no fsType block")
+            await volumes.publish(parse_request(request.volume_id, request.target_path, request.volume_context))
+        return csi.Empty()
+
+    async def unpublish(request: csi.NodeUnpublishVolumeRequest) -> csi.Empty:
+        with _as_status():
+            await volumes.unpublish(request.volume_id, checked_target(request.volume_id, request.target_path))
+        return csi.Empty()
+
+    async def unimplemented(_: object) -> csi.Empty:
+        raise GRPCError(Status.UNIMPLEMENTED, "this driver has inline volumes only")
+
+    return {
+        # grpclib's own answer to an unknown method lacks a content type, and clients read it as UNKNOWN.
+        **{f"/csi.v1.{name}": (unimplemented, csi.Empty, csi.Empty) for name in _UNIMPLEMENTED},
+        "/csi.v1.Identity/GetPluginInfo": always(
+            csi.GetPluginInfoResponse(name=CSI_DRIVER, vendor_version=__version__)
+        ),
+        "/csi.v1.Identity/GetPluginCapabilities": always(csi.Empty()),
+        "/csi.v1.Identity/Probe": always(csi.ProbeResponse(ready=csi.ProbeResponse.Ready(value=True))),
+        "/csi.v1.Node/NodeGetInfo": always(csi.NodeGetInfoResponse(node_id=node_name)),
+        "/csi.v1.Node/NodeGetCapabilities": always(csi.NodeGetCapabilitiesResponse()),
+        "/csi.v1.Node/NodePublishVolume": (publish, csi.NodePublishVolumeRequest, csi.Empty),
+        "/csi.v1.Node/NodeUnpublishVolume": (unpublish, csi.NodeUnpublishVolumeRequest, csi.Empty),
+    }
+
+
+def always(response: Message) -> Method:
+    async def answer(_: object) -> Message:
+        return response
+
+    return answer, csi.Empty, type(response)
+
+
+@contextlib.contextmanager
+def _as_status() -> Iterator[None]:
+    try:
+        yield
+    except (TkmError, OSError) as error:
+        raise GRPCError(_CODES.get(type(error), Status.INTERNAL), str(error)) from None

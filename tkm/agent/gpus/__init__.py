@@ -1,0 +1,1 @@
+"""Finds out which GPUs a host has."""

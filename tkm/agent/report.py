@@ -1,0 +1,77 @@
+"""Tells the operator about this node. The report is derived, never accumulated, so a restart changes nothing."""
+
+from collections.abc import Callable, Iterable
+
+from tkm._errors import TkmError
+from tkm.agent.gpus.inventory import Discovery
+from tkm.agent.store import tree_key
+from tkm.api._core import Node
+from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
+from tkm.api._node_status import CacheOnNode, NodeReport, TritonKernelCacheNodeStatus
+from tkm.informers import Scope
+from tkm.kube import ObjectMeta
+from tkm.runtime import Backoff, Context, Controller, Trigger
+
+TreeState = Callable[[str], bool | TkmError]
+"""For a tree's key: whether the store holds it, or why it could not be pulled."""
+
+_FOLD_SECONDS = 0.2
+
+
+def selects(delivery: Delivery, node: Node | None) -> bool:
+    return node is not None and delivery.spec.node_selector.items() <= node.metadata.labels.items()
+
+
+def report_on(
+    node: Node, deliveries: Iterable[Delivery], found: Discovery, problem: TkmError | None, state_of: TreeState
+) -> NodeReport:
+    return NodeReport(
+        gpus=found.host.gpus,
+        gpu_source=found.source,
+        gpu_problem=str(problem) if problem else None,
+        caches={
+            delivery.metadata.name: _cache_state(delivery, found, problem, state_of)
+            for delivery in deliveries
+            if delivery.spec.revisions and selects(delivery, node)
+        },
+    )
+
+
+def _cache_state(delivery: Delivery, found: Discovery, problem: TkmError | None, state_of: TreeState) -> CacheOnNode:
+    host, revision = found.host, delivery.spec.revisions[0]
+    digest, wanted = revision.digest, host.wanted(revision.variants)
+    if not wanted:
+        if problem:
+            return CacheOnNode(digest=digest, state="Failed", reason=problem.reason, message=str(problem))
+        reason = "NoFittingTarget" if host.gpus else "NoGPU"
+        return CacheOnNode(
+            digest=digest, state="Incompatible", reason=reason, message=host.why_none_fits(revision.variants)
+        )
+    gpus = tuple(str(gpu) for gpu in host.gpus if host.best(wanted, gpu))
+    states = [state_of(tree_key(delivery.spec.cache.namespace, variant)) for variant in wanted]
+    if failure := next((state for state in states if isinstance(state, TkmError)), None):
+        return CacheOnNode(digest=digest, state="Failed", gpus=gpus, reason=failure.reason, message=str(failure)[:500])
+    return CacheOnNode(digest=digest, state="Ready" if all(states) else "Pulling", gpus=gpus)
+
+
+def only(name: str) -> Scope:
+    return Scope(fields={"metadata.name": name})
+
+
+def reporter(node_name: str, report: Callable[[Node], NodeReport], changes: Trigger) -> Controller[Node]:
+    async def reconcile(node: Node, ctx: Context) -> None:
+        wanted = TritonKernelCacheNodeStatus(metadata=ObjectMeta(name=node_name), status=report(node)).owned_by(node)
+        stored = ctx.cache.get(TritonKernelCacheNodeStatus, node_name)
+        if stored is None or (stored.status, stored.metadata.owner_references) != (
+            wanted.status,
+            wanted.metadata.owner_references,
+        ):
+            await ctx.client.apply(wanted)
+
+    return (
+        Controller(Node, reconcile, name="report", scope=only(node_name), backoff=Backoff(0.2, 30))
+        .watches(
+            TritonKernelCacheNodeStatus, lambda stored, _: [stored.key], scope=only(node_name), delay=_FOLD_SECONDS
+        )
+        .triggered_by(changes, delay=_FOLD_SECONDS)
+    )

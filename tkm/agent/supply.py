@@ -1,0 +1,116 @@
+"""Finds the content for a volume, waiting for it as long as the pod allows."""
+
+import asyncio
+import contextlib
+import posixpath
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tkm._errors import TkmError
+from tkm.agent.catalog import Catalog
+from tkm.agent.gpus.inventory import Inventory
+from tkm.agent.puller import Puller, StoreFailed
+from tkm.agent.request import VolumeRequest, mount_path_in
+from tkm.agent.store import Store, StoredTree, tree_key
+from tkm.api._core import Pod
+from tkm.api._delivery import Revision
+from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
+from tkm.images.choose import NoFit
+from tkm.images.model import Variant
+from tkm.kube import Client, KubeError
+
+_NEW_CACHE_SECONDS = 5.0
+"""How long a cache that was applied together with its pod may take to be resolved."""
+_API_SECONDS = 3.0
+
+
+class Unavailable(TkmError):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class StillPulling(TkmError):
+    reason = "PullTimeout"
+
+
+@dataclass(frozen=True)
+class Content:
+    delivery: str
+    digest: str
+    variants: list[Variant]
+    layers: list[Path]
+    """Topmost first."""
+
+
+class Supply:
+    def __init__(self, client: Client, catalog: Catalog, inventory: Inventory, store: Store, puller: Puller) -> None:
+        self._client, self._catalog, self._inventory = client, catalog, inventory
+        self._store, self._puller = store, puller
+
+    @contextlib.asynccontextmanager
+    async def content(self, request: VolumeRequest, wait: float, pod_has: str | None) -> AsyncIterator[Content]:
+        """The content stays in the store throughout the block. `pod_has` is the digest of the pod's other volumes."""
+        deadline = asyncio.get_running_loop().time() + wait
+        delivery = await self._find(request, min(wait, _NEW_CACHE_SECONDS))
+        revision = _revision(delivery, request.attributes.get("digest") or pod_has)
+        host = await self._inventory.host()
+        try:
+            variants = host.choose(revision.variants, request.attributes.get("tree"))
+        except NoFit as error:
+            raise self._inventory.problem or error from None
+        with self._store.pinned([tree_key(delivery.spec.cache.namespace, variant) for variant in variants]):
+            location = await self._mount_path(request)
+            trees = [await self._tree(delivery, revision, variant, deadline) for variant in variants]
+            try:
+                views = [await self._store.view(tree, location) for tree in trees]
+            except OSError as error:
+                raise StoreFailed(error) from None
+            _revision(await self._find(request, 0), revision.digest)  # trust may have been withdrawn meanwhile
+            yield Content(delivery.metadata.name, revision.digest, variants, [*views, *(tree.files for tree in trees)])
+
+    async def _find(self, request: VolumeRequest, wait: float) -> Delivery:
+        if not self._catalog.is_current:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._catalog.synced_or_unreachable(), _API_SECONDS)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(wait):
+                while (delivery := self._catalog.find(request.cache_name, request.namespace)) is None:
+                    await self._catalog.changed()
+                return delivery
+        raise Unavailable(
+            "CacheNotFound",
+            f"no cache named {request.cache_name} is open to the namespace {request.namespace}, "
+            "or the operator has yet to resolve it",
+        )
+
+    async def _tree(self, delivery: Delivery, revision: Revision, variant: Variant, deadline: float) -> StoredTree:
+        try:
+            async with asyncio.timeout_at(deadline):
+                return await self._puller.ensure(delivery, revision, variant)
+        except TimeoutError:
+            raise StillPulling("the node is still pulling the cache: a longer waitTimeout would wait for it") from None
+
+    async def _mount_path(self, request: VolumeRequest) -> str:
+        if stated := request.attributes.get("mountPath"):
+            return posixpath.normpath(stated)
+        try:
+            async with asyncio.timeout(_API_SECONDS):
+                pod = await self._client.get(Pod, request.pod_name, namespace=request.namespace)
+        except (KubeError, TimeoutError, ValueError) as error:
+            raise Unavailable(
+                "PodUnreadable",
+                f"cannot read the pod to learn the mount path ({error or 'no answer'}): set volumeAttributes.mountPath",
+            ) from None
+        return mount_path_in(pod, request)
+
+
+def _revision(delivery: Delivery, digest: str | None) -> Revision:
+    spec = delivery.spec
+    if not spec.revisions:
+        problem = spec.problem or "NotResolved"
+        raise Unavailable(problem, f"the cache {spec.cache.name} has no trusted image ({problem}): see its status")
+    if found := next((revision for revision in spec.revisions if digest in (None, revision.digest)), None):
+        return found
+    raise Unavailable("RevisionNotFound", f"{digest} is not among the revisions of the cache {spec.cache.name}")

@@ -1,0 +1,25 @@
+"""Lifts the taint that keeps pods off a new node until its driver is registered."""
+
+from tkm.agent.report import only
+from tkm.api._core import Node
+from tkm.runtime import Backoff, Context, Controller, Trigger
+
+
+class StartupTaint:
+    def __init__(self, node_name: str, key: str) -> None:
+        self._key, self._registered, self._trigger = key, False, Trigger()
+        self.controller = Controller(
+            Node, self._reconcile, name="startup-taint", scope=only(node_name), backoff=Backoff(0.05, 30)
+        ).triggered_by(self._trigger)
+
+    def driver_registered(self) -> None:
+        self._registered = True
+        self._trigger.fire()
+
+    async def _reconcile(self, node: Node, ctx: Context) -> None:
+        others = [taint for taint in node.spec.taints if taint["key"] != self._key]
+        if self._registered and len(others) < len(node.spec.taints):
+            # The list is replaced whole, so the version guards others' taints.
+            unchanged = {"resourceVersion": node.metadata.resource_version}
+            await ctx.client.patch(node, {"metadata": unchanged, "spec": {"taints": others}})
+            ctx.log.info("lifted the start-up taint", taint=self._key)

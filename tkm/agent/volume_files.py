@@ -1,0 +1,123 @@
+"""Volumes on disk: an overlay or a copy at the kubelet's target, and a record of it in the store. All of it blocks."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from tkm._files import make_open_directories, remove_tree, walk_files, write_atomically
+from tkm.agent.mounts import boot_id, is_mounted, mount_overlay, unmount
+from tkm.kube import Logger, Model
+
+_log = Logger("tkm.agent")
+
+
+class Volume(Model):
+    volume_id: str
+    target: Path
+    pod_name: str
+    namespace: str
+    pod_uid: str
+    attributes: Mapping[str, str]
+    boot_id: str
+    mode: Literal["overlay", "copy", "cold"] = "cold"
+    delivery: str | None = None
+    digest: str | None = None
+    layers: tuple[str, ...] = ()
+    """Directories in the store, topmost first."""
+
+
+class VolumeFiles:
+    """A volume's directory is made first and its record last, so one without a record was never handed over."""
+
+    def __init__(self, store_root: Path, may_overlay: bool, selinux_context: str | None) -> None:
+        self._store_root, self._root = store_root, store_root / "volumes"
+        self._may_overlay, self._selinux_context = may_overlay, selinux_context
+        self._warned = False
+
+    def home(self, volume_id: str) -> Path:
+        return self._root / hashlib.sha256(volume_id.encode()).hexdigest()[:32]
+
+    def load(self) -> list[Volume]:
+        volumes = []
+        for home in self._root.iterdir():
+            with contextlib.suppress(OSError, ValueError):
+                volumes.append(Volume.model_validate_json((home / "volume.json").read_bytes()))
+        return volumes
+
+    def homes(self) -> list[Path]:
+        return list(self._root.iterdir())
+
+    def is_intact(self, volume: Volume) -> bool:
+        """After a reboot the mounts are gone, and what was not synced may be too."""
+        present = is_mounted(volume.target) if volume.mode == "overlay" else volume.target.is_dir()
+        return present and volume.boot_id == boot_id()
+
+    def is_in_use_unrecorded(self, volume_id: str, target: Path) -> bool:
+        """A cold volume that was given while the store could not be written to."""
+        return not self.home(volume_id).exists() and target.is_dir() and any(target.iterdir())
+
+    def create(self, volume: Volume, layers: Sequence[Path]) -> Volume:
+        """With no layers it is cold. If this raises, nothing is left."""
+        home, target = self.home(volume.volume_id), volume.target
+        self.destroy(volume.volume_id, target)
+        try:
+            target.mkdir(parents=True)
+            target.chmod(0o777)
+            try:
+                home.mkdir()
+                mode = "cold" if not layers else "overlay" if self._overlay(home, target, layers) else "copy"
+                if mode == "copy":
+                    _copy(layers, target)
+                relative = tuple(str(layer.relative_to(self._store_root)) for layer in layers)
+                volume = volume.model_copy(update={"mode": mode, "layers": relative})
+                write_atomically(home / "volume.json", volume.model_dump_json().encode())
+            except OSError:
+                if layers:
+                    raise
+                with contextlib.suppress(OSError):  # a cold volume needs nothing of the store
+                    remove_tree(home)
+        except BaseException:
+            self.destroy(volume.volume_id, target)
+            raise
+        return volume
+
+    def destroy(self, volume_id: str, target: Path) -> None:
+        home = self.home(volume_id)
+        if home.exists():
+            (home / "volume.json").unlink(missing_ok=True)
+        unmount(target)
+        remove_tree(target)
+        remove_tree(home)
+
+    def _overlay(self, home: Path, target: Path, layers: Sequence[Path]) -> bool:
+        if not self._may_overlay:
+            return False
+        make_open_directories(home, "upper")
+        (home / "work").mkdir()
+        try:
+            mount_overlay(target, layers, home / "upper", home / "work", self._selinux_context)
+        except OSError as error:
+            if not self._warned:
+                _log.warning("cannot mount an overlay, so volumes are copies", error=error.strerror)
+            self._warned = True
+            return False
+        return True
+
+
+def _copy(layers: Sequence[Path], target: Path) -> None:
+    copied, directories = set[str](), {""}
+    for layer in layers:
+        for path, entry in walk_files(layer):
+            if path not in copied:
+                if (directory := path.rpartition("/")[0]) not in directories:
+                    make_open_directories(target, directory)
+                    directories.add(directory)
+                copied.add(path)
+                status = entry.stat()
+                shutil.copyfile(entry.path, target / path)
+                os.chmod(target / path, status.st_mode)
+                os.utime(target / path, ns=(status.st_atime_ns, status.st_mtime_ns))

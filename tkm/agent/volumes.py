@@ -1,0 +1,176 @@
+"""Gives pods their volumes, warm if it can and cold if it must, and takes them back."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+from tkm._errors import TkmError
+from tkm._files import remove_tree
+from tkm.agent.mounts import boot_id
+from tkm.agent.puller import StoreFailed
+from tkm.agent.request import VolumeRequest
+from tkm.agent.supply import StillPulling, Supply
+from tkm.agent.volume_files import Volume, VolumeFiles
+from tkm.kube import Logger
+from tkm.runtime import Recorder
+
+_LONGEST_CALL = 100.0
+"""The kubelet gives up on a call after two minutes."""
+
+_log = Logger("tkm.agent")
+
+
+class Busy(TkmError):
+    """Another call for the volume is running."""
+
+
+class Mismatch(TkmError):
+    """The volume exists with other attributes."""
+
+
+class PublishedElsewhere(TkmError):
+    pass
+
+
+class NotYet(TkmError):
+    """The pod would rather wait than start cold."""
+
+
+class Volumes:
+    def __init__(self, files: VolumeFiles, supply: Supply, recorder: Recorder, changed: Callable[[], None]) -> None:
+        self._files, self._supply, self._recorder, self._changed = files, supply, recorder, changed
+        self._volumes: dict[str, Volume] = {}
+        self._calls: dict[str, asyncio.Task[None]] = {}
+        self._waiting_since: dict[str, float] = {}
+        self._pod_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def load(self) -> None:
+        """Blocks."""
+        self._volumes = {volume.volume_id: volume for volume in self._files.load()}
+
+    def all(self) -> list[Volume]:
+        return list(self._volumes.values())
+
+    async def publish(self, request: VolumeRequest) -> None:
+        await self._exclusively(request.volume_id, lambda: self._publish(request))
+
+    async def unpublish(self, volume_id: str, target: Path) -> None:
+        await self._exclusively(volume_id, lambda: self._unpublish(volume_id, target))
+
+    async def remove_orphans(self) -> None:
+        """The kubelet does not unpublish a volume whose pod went while the node or the kubelet was down."""
+        for volume in await asyncio.to_thread(lambda: [each for each in self.all() if not each.target.parent.exists()]):
+            with contextlib.suppress(Busy):
+                await self.unpublish(volume.volume_id, volume.target)
+        if not self._calls:
+            homes = await asyncio.to_thread(self._files.homes)
+            known = {self._files.home(volume_id) for volume_id in (*self._volumes, *self._calls)}
+            for home in set(homes) - known:
+                await asyncio.to_thread(remove_tree, home)
+
+    async def stop(self) -> None:
+        calls = list(self._calls.values())
+        for call in calls:
+            call.cancel()
+        await asyncio.gather(*calls, return_exceptions=True)
+
+    async def _exclusively(self, volume_id: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """The work goes on if the caller hangs up, as its threads could not be stopped half-way."""
+        if volume_id in self._calls:
+            raise Busy("an earlier call for this volume is still running")
+
+        def ended(call: asyncio.Task[None]) -> None:
+            del self._calls[volume_id]
+            if not call.cancelled():
+                call.exception()  # the caller has it, or is gone and will call again
+            self._changed()
+
+        call = self._calls[volume_id] = asyncio.create_task(work())
+        call.add_done_callback(ended)
+        await asyncio.shield(call)
+
+    async def _publish(self, request: VolumeRequest) -> None:
+        if existing := self._volumes.get(request.volume_id):
+            if existing.target != request.target:
+                raise PublishedElsewhere(f"the volume is published at {existing.target}")
+            if existing.attributes != request.attributes:
+                raise Mismatch("the volume is published there with other attributes")
+            if await asyncio.to_thread(self._files.is_intact, existing):
+                return
+        elif await asyncio.to_thread(self._files.is_in_use_unrecorded, request.volume_id, request.target):
+            return
+        if unknown := request.unknown_attributes:
+            note = f"ignoring the volume attributes {', '.join(unknown)}: check their spelling"
+            self._recorder.event(request.pod, "UnknownVolumeAttribute", note, warning=True)
+
+        waited = time.monotonic() - self._waiting_since.pop(request.volume_id, time.monotonic())
+        started, patience = time.monotonic() - waited, request.wait if request.required else request.wait - waited
+        try:
+            await self._publish_warm(request, min(patience, _LONGEST_CALL))
+        except TkmError as error:
+            if request.required:
+                raise NotYet(f"the cache is required, and {error}") from None
+            if isinstance(error, StillPulling) and patience > _LONGEST_CALL:
+                self._waiting_since[request.volume_id] = started
+                raise NotYet("the node is still pulling the cache") from None
+            await self._publish_cold(request, error)
+
+    async def _publish_warm(self, request: VolumeRequest, wait: float) -> None:
+        # One at a time for each pod, so that the later volumes learn which digest the first one got.
+        lock = self._pod_locks.setdefault(request.pod_uid or request.volume_id, asyncio.Lock())
+        started = time.monotonic()
+        async with lock:
+            wait = max(0, wait - (time.monotonic() - started))
+            try:
+                async with self._supply.content(request, wait, self._digest_of_siblings(request)) as content:
+                    blank = _blank(request).model_copy(update={"delivery": content.delivery, "digest": content.digest})
+                    volume = await asyncio.to_thread(self._files.create, blank, content.layers)
+                    self._volumes[request.volume_id] = volume
+            except OSError as error:
+                raise StoreFailed(error) from None
+            except TkmError:
+                raise
+            except Exception as error:  # not even a bug may keep a pod from starting
+                _log.exception("could not make a warm volume", pod=request.pod.key)
+                raise TkmError(f"the agent failed with {type(error).__name__}: see its log") from None
+        _log.info("gave a warm volume", pod=request.pod.key, cache=request.cache_name, mode=volume.mode)
+
+    async def _publish_cold(self, request: VolumeRequest, why: TkmError) -> None:
+        self._volumes[request.volume_id] = await asyncio.to_thread(self._files.create, _blank(request), ())
+        _log.info("gave a cold volume", pod=request.pod.key, cache=request.cache_name, reason=why.reason, why=why)
+        note = f"starting without the cache {request.cache_name} ({why.reason}): {why}"
+        self._recorder.event(request.pod, "ColdStart", note, warning=True)
+
+    def _digest_of_siblings(self, request: VolumeRequest) -> str | None:
+        siblings = (
+            volume
+            for volume in self._volumes.values()
+            if (volume.pod_uid, volume.attributes["cacheName"]) == (request.pod_uid, request.cache_name)
+            and volume.volume_id != request.volume_id
+            and volume.boot_id == boot_id()
+        )
+        return next((volume.digest for volume in siblings if volume.digest and request.pod_uid), None)
+
+    async def _unpublish(self, volume_id: str, target: Path) -> None:
+        existing = self._volumes.get(volume_id)
+        if existing and existing.target != target:
+            return  # it was never there, and where it is, it is in use
+        await asyncio.to_thread(self._files.destroy, volume_id, target)
+        self._volumes.pop(volume_id, None)
+        self._waiting_since.pop(volume_id, None)
+
+
+def _blank(request: VolumeRequest) -> Volume:
+    return Volume(
+        volume_id=request.volume_id,
+        target=request.target,
+        pod_name=request.pod_name,
+        namespace=request.namespace,
+        pod_uid=request.pod_uid,
+        attributes=request.attributes,
+        boot_id=boot_id(),
+    )

@@ -1,0 +1,106 @@
+"""The caches that users declare."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import Field
+
+from tkm.api._duration import Duration
+from tkm.api._names import API_VERSION
+from tkm.caches.targets import Target
+from tkm.kube import Condition, KeyedBy, LabelSelector, Model, ResourceWithStatus, Rule, Time
+
+ImageReference = Annotated[
+    str,
+    Field(min_length=1, max_length=512),
+    Rule("!self.startsWith('oci:') || self.startsWith('oci://')", "must be in a registry, not a local OCI layout"),
+]
+
+
+class CacheSpec(Model):
+    """Which image to deliver, and where."""
+
+    cache_image: ImageReference
+    """The cache image, by tag or digest, as made by `tkm push`."""
+    validate_signature: bool | None = None
+    """Whether the image must be signed. This release verifies no signatures, and so refuses true."""
+    revision_history_limit: Annotated[int, Field(ge=1, le=10)] = 3
+    """How many trusted digests stay available to pods, the current one included."""
+    node_selector: Mapping[str, str] = {}
+    """The nodes that fetch the cache ahead of need. Others fetch it on first use. Empty: all nodes."""
+    poll_interval: Annotated[Duration, Rule("duration(self) >= duration('1s')", "must be at least 1s")] | None = None
+    """How often to look where the tag points, such as 10m. Omitted: once for each change of the spec."""
+
+
+class ClusterCacheSpec(CacheSpec):
+    """Which image to deliver, where, and to whom."""
+
+    namespace_selector: LabelSelector | None = None
+    """The namespaces whose pods may use the cache. Omitted: all."""
+
+
+class RevisionSummary(Model):
+    """A digest that pods can have."""
+
+    digest: str
+    """The image's digest."""
+
+
+class TreeSummary(Model):
+    """A cache directory in the image."""
+
+    name: str
+    """What a volume asks for it by."""
+    kind: str
+    """The kind of cache, such as triton."""
+    env: str
+    """The variable that points the compiler at it."""
+
+
+class NodeCounts(Model):
+    """The selected nodes that have a live agent."""
+
+    total: int = 0
+    """All of them."""
+    ready: int = 0
+    """Those that hold the current digest."""
+    incompatible: int = 0
+    """Those that nothing in the image fits."""
+    failed: int = 0
+    """Those that could not fetch it, or could not discover their GPUs."""
+
+
+class CacheStatus(Model):
+    """What the operator found."""
+
+    observed_generation: int | None = None
+    """The generation of the spec that this describes."""
+    digest: str | None = None
+    """The last trusted digest. A failed update leaves it serving."""
+    revisions: tuple[RevisionSummary, ...] = ()
+    """The digests that pods can have, newest first."""
+    last_synced: Time | None = None
+    """When the image last resolved to a new digest, or for a new spec. A poll that finds nothing new is not noted."""
+    targets: tuple[Target, ...] = ()
+    """The hardware that the current digest was compiled for."""
+    trees: tuple[TreeSummary, ...] = ()
+    """The cache directories in the current digest."""
+    nodes: NodeCounts | None = None
+    """How far the current digest has spread."""
+    conditions: Annotated[tuple[Condition, ...], KeyedBy("type")] = ()
+    """Resolved, Verified, Ready and Degraded."""
+
+
+class TritonKernelCache(ResourceWithStatus[CacheStatus], api_version=API_VERSION):
+    """A kernel cache for the pods of one namespace."""
+
+    spec: CacheSpec
+
+
+class TritonKernelCacheCluster(ResourceWithStatus[CacheStatus], api_version=API_VERSION, namespaced=False):
+    """A kernel cache for the pods of many namespaces."""
+
+    spec: ClusterCacheSpec
+
+
+AnyCache = TritonKernelCache | TritonKernelCacheCluster

@@ -1,0 +1,79 @@
+"""The few fields of Kubernetes' own kinds that TKM reads."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tkm.kube import Condition, Model, Resource, find_condition
+
+
+class Namespace(Resource, api_version="v1", namespaced=False):
+    pass
+
+
+class NodeMetadata(Resource, api_version="v1", kind="Node", namespaced=False):
+    pass
+
+
+class NodeSpec(Model):
+    taints: tuple[Mapping[str, Any], ...] = ()
+
+
+class NodeStatus(Model):
+    capacity: Mapping[str, str] = {}
+
+
+class Node(Resource, api_version="v1", namespaced=False):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class VolumeMount(Model):
+    name: str
+    mount_path: str
+    sub_path: str = ""
+    sub_path_expr: str = ""
+
+
+class Container(Model):
+    name: str
+    volume_mounts: tuple[VolumeMount, ...] = ()
+
+
+class PodSpec(Model):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+
+
+class Pod(Resource, api_version="v1"):
+    spec: PodSpec = PodSpec()
+
+
+class _Placement(Model):
+    node_name: str = ""
+
+
+class _Conditions(Model):
+    conditions: tuple[Condition, ...] = ()
+
+
+class AgentPod(Resource, api_version="v1", kind="Pod"):
+    spec: _Placement = _Placement()
+    status: _Conditions = _Conditions()
+
+    @property
+    def live_node(self) -> str | None:
+        """Kubernetes also marks a pod unready when its whole node goes silent."""
+        ready = find_condition(self.status.conditions, "Ready")
+        return self.spec.node_name if ready and ready.holds else None
+
+
+class HeartbeatSpec(Model):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    renew_time: str | None = None
+
+
+class Heartbeat(Resource, api_version="coordination.k8s.io/v1", kind="Lease"):
+    """Shows that an agent outside the DaemonSet lives. Its holder is the node's name."""
+
+    spec: HeartbeatSpec = HeartbeatSpec()

@@ -1,0 +1,39 @@
+"""The CustomResourceDefinitions of TKM's kinds."""
+
+from typing import Any
+
+from tkm.api._cache import TritonKernelCache, TritonKernelCacheCluster
+from tkm.api._delivery import TritonKernelCacheDelivery
+from tkm.api._node_status import TritonKernelCacheNodeStatus
+from tkm.kube import Column, generate_crd
+
+
+def _condition(type: str, field: str = "status") -> str:
+    return f'.status.conditions[?(@.type=="{type}")].{field}'
+
+
+_CACHE_COLUMNS = (
+    Column("Image", ".spec.cacheImage"),
+    Column("Resolved", _condition("Resolved")),
+    Column("Ready", _condition("Ready")),
+    Column("Reason", _condition("Ready", "reason")),
+    Column("Warm", ".status.nodes.ready", "integer"),
+    Column("Nodes", ".status.nodes.total", "integer"),
+    Column("Digest", ".status.digest", wide=True),
+)
+_NODE_COLUMNS = (
+    Column("Backend", ".status.gpus[0].backend"),
+    Column("Arch", ".status.gpus[0].arch"),
+    Column("Product", ".status.gpus[0].product"),
+    Column("Source", ".status.gpuSource"),
+)
+_DELIVERY_COLUMNS = (Column("Digest", ".spec.revisions[0].digest"), Column("Problem", ".spec.problem", wide=True))
+
+
+def crds() -> list[dict[str, Any]]:
+    return [
+        generate_crd(TritonKernelCache, short_names=["tkc"], categories=["tkm"], columns=_CACHE_COLUMNS),
+        generate_crd(TritonKernelCacheCluster, short_names=["tkcc"], categories=["tkm"], columns=_CACHE_COLUMNS),
+        generate_crd(TritonKernelCacheNodeStatus, short_names=["tkcns"], columns=_NODE_COLUMNS),
+        generate_crd(TritonKernelCacheDelivery, short_names=["tkcd"], columns=_DELIVERY_COLUMNS),
+    ]

@@ -1,0 +1,54 @@
+"""What the operator tells the agents."""
+
+from collections.abc import Mapping
+
+from tkm.api._names import API_VERSION
+from tkm.images.model import Variant
+from tkm.kube import Key, Model, Resource
+
+
+class CacheReference(Model):
+    """A TritonKernelCache, or with no namespace, a TritonKernelCacheCluster."""
+
+    name: str
+    """Its name."""
+    namespace: str | None = None
+    """Its namespace."""
+    uid: str
+    """Tells it from an earlier cache of the same name."""
+
+    @property
+    def key(self) -> Key:
+        return Key(self.name, self.namespace)
+
+
+class Revision(Model):
+    """A trusted digest, with all that a node needs to choose and fetch from it."""
+
+    repository: str
+    """Where it is, with no tag."""
+    digest: str
+    """The digest of the whole image."""
+    variants: tuple[Variant, ...]
+    """Each tree for each target."""
+
+
+class DeliverySpec(Model):
+    """What agents may give to which pods."""
+
+    cache: CacheReference
+    """The cache that this is for."""
+    revisions: tuple[Revision, ...] = ()
+    """Newest first."""
+    problem: str | None = None
+    """Why there is no revision."""
+    node_selector: Mapping[str, str] = {}
+    """The nodes that fetch the newest revision ahead of need."""
+    namespaces: tuple[str, ...] | None = None
+    """For a cluster-scoped cache, the namespaces that its selector matches. Omitted: all."""
+
+
+class TritonKernelCacheDelivery(Resource, api_version=API_VERSION, namespaced=False):
+    """The operator's word to the agents on one cache. Only the operator writes it."""
+
+    spec: DeliverySpec

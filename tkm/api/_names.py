@@ -1,0 +1,20 @@
+"""Names that TKM's parts agree on."""
+
+import hashlib
+
+from tkm.kube import Key
+
+API_VERSION = "tkm.io/v1alpha1"
+CSI_DRIVER = "csi.tkm.io"
+AGENT_LABELS = {"app.kubernetes.io/name": "tkm", "app.kubernetes.io/component": "agent"}
+
+
+def bounded_name(name: str, limit: int = 253) -> str:
+    if len(name) <= limit:
+        return name
+    return f"{name[: limit - 17].rstrip('.-')}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
+def delivery_name(cache: Key) -> str:
+    """A namespace has no dots, so no two caches get the same name."""
+    return bounded_name(f"ns.{cache.namespace}.{cache.name}" if cache.namespace else f"cluster.{cache.name}")

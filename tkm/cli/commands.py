@@ -1,0 +1,74 @@
+"""The commands and their options. The work is done elsewhere."""
+
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tkm import __version__
+
+_PATH = click.Path(path_type=Path)
+
+output = click.option(
+    "-o", "--output", type=click.Choice(["table", "json"]), default="table", help="For people, or for scripts."
+)
+
+
+def registry(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "--ca-file", type=_PATH, envvar="TKM_REGISTRY_CA_FILE", help="One more CA to trust for the registry."
+    )(command)
+    return click.option("--plain-http", is_flag=True, help="Let a registry that is not on loopback speak HTTP.")(
+        command
+    )
+
+
+def _run(module: str, options: dict[str, Any]) -> None:
+    from tkm.cli.session import run
+
+    run(importlib.import_module(f"tkm.cli.{module}").run, options)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def tkm() -> None:
+    """Ships compiled GPU kernels as OCI images.
+
+    REF is a registry reference, or oci:DIR for a directory. A GPU is written cuda:90, hip:gfx942 or
+    "cuda:90:NVIDIA H100 80GB HBM3".
+    """
+
+
+@tkm.command()
+@click.argument("ref")
+@click.argument("directories", metavar="DIR...", nargs=-1, required=True, type=_PATH)
+@click.option("--strip", is_flag=True, help="Leave out intermediate files, which a hit does not need.")
+@registry
+@output
+def push(**options: Any) -> None:
+    """Pack caches and push them as an image."""
+    _run("push", options)
+
+
+@tkm.command()
+@click.argument("ref")
+@click.argument("directory", metavar="DIR", type=_PATH)
+@click.option("--gpu", "gpus", metavar="GPU", multiple=True, help="Pull for this GPU, and not for this host's.")
+@click.option("--tree", help="Pull only this tree.")
+@click.option("--mount-path", help="Where the compiler will see DIR, if not at DIR.")
+@registry
+@output
+def pull(**options: Any) -> None:
+    """Unpack an image, relocated so that it hits in DIR."""
+    _run("pull", options)
+
+
+@tkm.command()
+@click.argument("source", metavar="DIR|REF")
+@registry
+@output
+def inspect(**options: Any) -> None:
+    """Show the trees, targets and kernels of a cache or an image."""
+    _run("inspect", options)

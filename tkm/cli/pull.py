@@ -1,0 +1,70 @@
+"""`tkm pull`"""
+
+import os
+import posixpath
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from tkm._errors import TkmError
+from tkm.caches.targets import host_cpu, parse_gpu
+from tkm.cli.session import Session
+from tkm.images.choose import Host, NoFit, of_tree
+from tkm.images.describe import describe
+from tkm.images.model import Variant, to_json
+from tkm.images.pull import Placement, pull
+
+
+async def run(
+    session: Session, ref: str, directory: Path, gpus: Sequence[str], tree: str | None, mount_path: str | None
+) -> None:
+    if mount_path is not None and not mount_path.startswith("/"):
+        raise TkmError(f"--mount-path {mount_path} must be absolute")
+    host = Host(tuple(dict.fromkeys(map(parse_gpu, gpus))), host_cpu()) if gpus else this_host()
+    repository = await session.open(ref)
+    image = await describe(repository)
+    location = posixpath.normpath(mount_path or os.path.abspath(directory))  # noqa: ASYNC240
+    names = [tree] if tree else image.tree_names
+    placements, misfits = [], []
+    for name in names:
+        subdirectory = name if len(names) > 1 else ""
+        try:
+            variants = _choose(host, of_tree(image.variants, name))
+        except NoFit as error:
+            misfits.append(error)
+        else:
+            placements.append(Placement(variants, subdirectory, posixpath.join(location, subdirectory).rstrip("/")))
+    if not placements:
+        raise misfits[0]
+    session.warn(f"left out a tree: {misfit}" for misfit in misfits)
+
+    total = sum(layer.size for placement in placements for variant in placement.variants for layer in variant.layers)
+    with session.progress("Pulling", total) as progress:
+        await pull(repository, placements, directory, progress=progress)
+    if session.wants_json:
+        trees = [
+            {**to_json(variant.tree), "target": to_json(variant.target), "location": placement.location}
+            for placement in placements
+            for variant in placement.variants
+        ]
+        session.json({"digest": image.digest, "trees": trees})
+        return
+    print(f"Pulled {repository.reference.at(image.digest)}. To use it:")
+    for placement in placements:
+        print(f"  export {placement.variants[0].tree.env}={shlex.quote(placement.location)}")
+
+
+def this_host() -> Host:
+    from tkm.agent.gpus.inventory import discover
+
+    return discover().host
+
+
+def _choose(host: Host, variants: list[Variant]) -> list[Variant]:
+    """With no GPU here and one target, the cache is surely for another machine, such as an image being built."""
+    if host.gpus or host.best(variants, None):
+        return host.choose(variants, None)
+    if len(variants) > 1:
+        targets = ", ".join(dict.fromkeys(str(variant.target) for variant in variants))
+        raise NoFit(f"this host has no GPU, so choose with --gpu from: {targets}")
+    return variants

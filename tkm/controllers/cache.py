@@ -1,0 +1,91 @@
+"""Reconciles both kinds of cache: resolve the image, tell the agents, and add up their reports."""
+
+import time
+from typing import Any
+
+from tkm.api._cache import AnyCache, TritonKernelCache, TritonKernelCacheCluster
+from tkm.api._core import AgentPod, Heartbeat, Namespace, NodeMetadata
+from tkm.api._delivery import CacheReference, DeliverySpec, TritonKernelCacheDelivery
+from tkm.api._names import delivery_name
+from tkm.api._node_status import TritonKernelCacheNodeStatus
+from tkm.controllers.cache_status import news, status_of
+from tkm.controllers.fleet import agent_scope, live_reports
+from tkm.controllers.resolver import Resolution, Resolver
+from tkm.informers import Cache
+from tkm.kube import Key, ObjectMeta, Resource
+from tkm.runtime import Context, Controller, Requeue, changed, generation_changed, labels_changed
+
+_FOLD_SECONDS = 1.0
+"""The nodes' news of this long make one write of the status."""
+
+
+class CacheReconciler:
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+
+    async def reconcile(self, cache: AnyCache, ctx: Context) -> Requeue | None:
+        delivery = ctx.cache.get(TritonKernelCacheDelivery, delivery_name(cache.key))
+        delivered = delivery.spec.revisions if delivery and delivery.spec.cache.uid == cache.metadata.uid else ()
+        resolution = await self._resolver.resolve(cache, delivered)
+
+        wanted = _delivery_for(cache, resolution, ctx.cache)
+        if delivery is None or delivery.spec != wanted.spec:
+            await ctx.client.apply(wanted)
+
+        status = status_of(cache, resolution, live_reports(ctx.cache, cache.spec.node_selector))
+        await ctx.apply_status(cache, status)
+        for reason, note, warning in news(cache.status, status):
+            ctx.event(cache, reason, note, warning=warning)
+            (ctx.log.warning if warning else ctx.log.info)(note, reason=reason)
+        return None if resolution.due is None else Requeue(after=resolution.due - time.monotonic())
+
+    async def gone(self, key: Key, ctx: Context) -> None:
+        """No finalizer is needed, so none can be left stuck: a Delivery that outlives its cache leads here too."""
+        self._resolver.forget(key)
+        if delivery := ctx.cache.get(TritonKernelCacheDelivery, delivery_name(key)):
+            await ctx.client.delete(delivery)
+
+
+def _delivery_for(cache: AnyCache, resolution: Resolution, cluster: Cache) -> TritonKernelCacheDelivery:
+    namespaces = None
+    if isinstance(cache, TritonKernelCacheCluster) and (selector := cache.spec.namespace_selector) and str(selector):
+        namespaces = tuple(sorted(each.metadata.name for each in cluster.list(Namespace, labels=selector)))
+    spec = DeliverySpec(
+        cache=CacheReference(name=cache.metadata.name, namespace=cache.metadata.namespace, uid=cache.metadata.uid),
+        revisions=resolution.revisions,
+        # The reason alone: each change of a Delivery is sent to every node, and a message may vary.
+        problem=None if resolution.revisions else resolution.problem.reason,
+        node_selector=cache.spec.node_selector,
+        namespaces=namespaces,
+    )
+    return TritonKernelCacheDelivery(metadata=ObjectMeta(name=delivery_name(cache.key)), spec=spec)
+
+
+def cache_controllers(resolver: Resolver, namespace: str) -> list[Controller[Any]]:
+    reconciler = CacheReconciler(resolver)
+    return [
+        _controller(TritonKernelCache, reconciler, namespace),
+        _controller(TritonKernelCacheCluster, reconciler, namespace).watches(
+            Namespace, lambda _, cluster: cluster.list(TritonKernelCacheCluster), when=labels_changed
+        ),
+    ]
+
+
+def _controller(kind: type[AnyCache], reconciler: CacheReconciler, namespace: str) -> Controller[Any]:
+    def its_cache(delivery: TritonKernelCacheDelivery, _: Cache) -> list[Key]:
+        key = delivery.spec.cache.key
+        return [key] if bool(key.namespace) == kind.resource_type.namespaced else []
+
+    def every_cache(_: Resource, cluster: Cache) -> list[AnyCache]:
+        return cluster.list(kind)
+
+    agents = agent_scope(namespace)
+    return (
+        Controller(kind, reconciler.reconcile, gone=reconciler.gone, workers=8, when=generation_changed)
+        .watches(kind, lambda cache, _: [cache], delay=_FOLD_SECONDS)  # mends a status that another changed
+        .watches(TritonKernelCacheDelivery, its_cache)
+        .watches(TritonKernelCacheNodeStatus, every_cache, delay=_FOLD_SECONDS)
+        .watches(NodeMetadata, every_cache, when=labels_changed, delay=_FOLD_SECONDS)
+        .watches(AgentPod, every_cache, scope=agents, when=changed(lambda pod: pod.live_node), delay=_FOLD_SECONDS)
+        .watches(Heartbeat, every_cache, scope=agents, when=changed(lambda beat: beat.key), delay=_FOLD_SECONDS)
+    )

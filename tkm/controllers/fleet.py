@@ -1,0 +1,65 @@
+"""Which nodes count: those that exist and whose agent lives."""
+
+import time
+from collections.abc import Mapping
+
+from tkm.api._core import AgentPod, Heartbeat, NodeMetadata
+from tkm.api._names import AGENT_LABELS
+from tkm.api._node_status import NodeReport, TritonKernelCacheNodeStatus
+from tkm.informers import Cache, Scope
+from tkm.kube import Key, NotFound, Resource
+from tkm.runtime import Context, Controller, Predicate, Requeue, changed
+
+
+def agent_scope(namespace: str) -> Scope:
+    return Scope(namespace=namespace, labels=AGENT_LABELS)
+
+
+def live_reports(cache: Cache, node_selector: Mapping[str, str]) -> dict[str, NodeReport]:
+    """By node. An agent's pod shows that it lives at no cost in writes; one without a pod sends heartbeats."""
+    live = {pod.live_node for pod in cache.list(AgentPod)}
+    live |= {heartbeat.spec.holder_identity for heartbeat in cache.list(Heartbeat)}
+    live &= {node.metadata.name for node in cache.list(NodeMetadata, labels=node_selector or None)}
+    return {
+        reported.metadata.name: reported.status
+        for reported in cache.list(TritonKernelCacheNodeStatus)
+        if reported.metadata.name in live
+    }
+
+
+def node_status_controller() -> Controller[TritonKernelCacheNodeStatus]:
+    """Deletes the status of a Node that is gone, without waiting for the garbage collector."""
+
+    async def reconcile(reported: TritonKernelCacheNodeStatus, ctx: Context) -> None:
+        name = reported.metadata.name
+        if ctx.cache.get(NodeMetadata, name) is None:
+            try:
+                await ctx.client.get(NodeMetadata, name)  # a new Node may not be in the cache yet
+            except NotFound:
+                await ctx.client.delete(reported)
+
+    comes_or_goes: Predicate[Resource] = changed(lambda obj: obj.metadata.uid)
+    return Controller(TritonKernelCacheNodeStatus, reconcile, when=comes_or_goes).watches(
+        NodeMetadata, lambda node, _: [node.key], when=comes_or_goes
+    )
+
+
+def heartbeat_controller(namespace: str) -> Controller[Heartbeat]:
+    """Deletes heartbeats that have stopped, timed on our own clock."""
+    last_beat: dict[Key, tuple[str, float]] = {}
+
+    async def reconcile(heartbeat: Heartbeat, ctx: Context) -> Requeue | None:
+        version, now = heartbeat.metadata.resource_version, time.monotonic()
+        if heartbeat.key not in last_beat or last_beat[heartbeat.key][0] != version:
+            last_beat[heartbeat.key] = version, now
+        left = last_beat[heartbeat.key][1] + heartbeat.spec.lease_duration_seconds - now
+        if left > 0:
+            return Requeue(after=left)
+        ctx.log.info("an agent has gone silent", node=heartbeat.spec.holder_identity)
+        await ctx.client.delete(heartbeat)
+        return None
+
+    async def gone(key: Key, _: Context) -> None:
+        last_beat.pop(key, None)
+
+    return Controller(Heartbeat, reconcile, name="tkm-agent-heartbeat", scope=agent_scope(namespace), gone=gone)

@@ -1,0 +1,17 @@
+"""Puts TKM's controllers into a manager."""
+
+from tkm._config import Config
+from tkm.controllers.cache import cache_controllers
+from tkm.controllers.fleet import heartbeat_controller, node_status_controller
+from tkm.controllers.resolver import Resolver
+from tkm.runtime import Manager
+
+
+def add_controllers(manager: Manager, *, namespace: str | None = None, config: Config | None = None) -> None:
+    """Makes `manager` a TKM operator as well. `namespace` is where the agents run, by default the client's."""
+    config, namespace = config or Config(), namespace or manager.client.namespace
+    resolver = Resolver(config._network(), config._limits())
+    for controller in cache_controllers(resolver, namespace):
+        manager.add(controller)
+    manager.add(node_status_controller())
+    manager.add(heartbeat_controller(namespace))
