@@ -1,0 +1,90 @@
+"""The operator and agents, as separate processes."""
+
+import json
+import socket
+import sys
+import urllib.request
+from pathlib import Path
+
+from harness.kubelet import pod_volume
+from tkm._files import remove_tree
+from tkm.agent.csi.driver import socket_path
+from tkm.agent.mounts import unmount
+from tkm.testing._process import Process, accepts, free_port
+
+CRDS = Path(__file__).parent.parent / "manifests/crd/bases"
+
+
+class Daemon:
+    def __init__(self, module, home, kubeconfig, flags=(), config=None, env=None):
+        self.home, self.kubeconfig, self.flags, self.config, self.env = home, kubeconfig, list(flags), config, env
+        self._module, self._metrics_port = module, free_port()
+        self.process = None
+        home.mkdir(parents=True, exist_ok=True)
+
+    def start(self):
+        (self.home / "config.yaml").write_text(json.dumps(self.config or {}))
+        flags = [
+            f"--kubeconfig={self.kubeconfig}",
+            f"--config={self.home / 'config.yaml'}",
+            "--health-probe-bind-address=0",
+            f"--metrics-bind-address=127.0.0.1:{self._metrics_port}",
+            "--metrics-secure=false",
+        ]
+        self.process = Process([sys.executable, "-m", self._module, *flags, *self.flags], self.home / "log", self.env)
+        self.process.wait_until(self._is_up)
+        return self
+
+    def _is_up(self):
+        return accepts(self._metrics_port)
+
+    def stop(self):
+        return self.process.stop()
+
+    def kill(self):
+        self.process.kill()
+
+    def log(self):
+        return self.process.log.read_text()
+
+    def metrics(self):
+        with urllib.request.urlopen(f"http://127.0.0.1:{self._metrics_port}/metrics") as response:
+            return response.read().decode()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+class Operator(Daemon):
+    def __init__(self, home, kubeconfig, flags=(), **options):
+        super().__init__("tkm.operator", home, kubeconfig, flags, **options)
+
+
+class Agent(Daemon):
+    def __init__(self, home, kubeconfig, node, gpu, flags=(), **options):
+        self.node, self.store, self.kubelet_dir = node, home / "store", home / "kubelet"
+        own = [f"--node-name={node}", f"--store-dir={self.store}", f"--kubelet-dir={self.kubelet_dir}"]
+        simulate = [f"--simulate-gpu={gpu}"] if gpu else []
+        super().__init__("tkm.agent", home, kubeconfig, [*own, *simulate, *flags], **options)
+
+    def _is_up(self):
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(socket_path(self.kubelet_dir))) == 0 and super()._is_up()
+
+    def volume(self, cache, **options):
+        return pod_volume(self.kubelet_dir, cache, **options)
+
+    def trees(self):
+        return list((self.store / "trees").iterdir())
+
+    def drop_mounts(self):
+        for target in self.kubelet_dir.glob("pods/*/volumes/*/*/mount"):
+            unmount(target)
+
+    def __exit__(self, *_):
+        self.kill()
+        self.drop_mounts()
+        remove_tree(self.store)

@@ -1,0 +1,52 @@
+"""Every development task. The Makefile makes .venv from the locked requirements, and runs these in it."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["lint", "tests"]
+
+
+def python(session, *arguments, **options):
+    session.run(sys.executable, *arguments, **options)
+
+
+@nox.session
+def lint(session):
+    """Ruff, strict mypy, and the import contracts."""
+    python(session, "-m", "ruff", "check", ".")
+    python(session, "-m", "ruff", "format", "--check", ".")
+    python(session, "-m", "mypy")
+    session.run(Path(sys.executable).with_name("lint-imports"))
+
+
+@nox.session
+def tests(session):
+    """Arguments after -- go to pytest."""
+    python(session, "-m", "pytest", "--numprocesses=3", *session.posargs)
+
+
+@nox.session
+def demo(session):
+    python(session, "-m", "examples.demo", *session.posargs)
+
+
+@nox.session
+def generate(session):
+    """The files that are derived from the source."""
+    protos = sorted(map(str, Path("tkm/agent/csi").glob("*.proto")))
+    python(session, "-m", "grpc_tools.protoc", "-I.", "--python_out=.", "--pyi_out=.", *protos)
+    python(session, "-m", "harness.generate")
+
+
+@nox.session
+def lock(session):
+    """Pins the dependencies. Pass -- --upgrade to move them."""
+    compile_ = (
+        "-m uv pip compile pyproject.toml --quiet --universal --python-version=3.11 --no-header --no-annotate".split()
+    )
+    python(session, *compile_, "--generate-hashes", "-o", "requirements/runtime.txt", *session.posargs)
+    everything = ["--all-extras", "--group=dev", "--constraint=requirements/runtime.txt"]
+    python(session, *compile_, *everything, "-o", "requirements/dev.txt", *session.posargs)

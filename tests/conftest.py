@@ -1,0 +1,112 @@
+import fcntl
+import itertools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from harness.proxy import FaultProxy
+from harness.registry import crane_registry
+from harness.workloads import run_triton
+from tkm._files import remove_tree
+from tkm.api._core import Namespace
+from tkm.kube import ObjectMeta
+from tkm.testing import ControlPlane
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def control_plane():
+    with ControlPlane() as plane:
+        yield plane
+
+
+@pytest.fixture
+async def client(control_plane):
+    async with control_plane.client() as client:
+        yield client
+
+
+@pytest.fixture
+async def namespace(client):
+    name = f"test-{next(_numbers)}"
+    await client.create(Namespace(metadata=ObjectMeta(name=name)))
+    return name
+
+
+@pytest.fixture
+def api_proxy(control_plane):
+    with FaultProxy(control_plane.url, control_plane.ca_file) as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    with crane_registry(tmp_path_factory.mktemp("registry")) as host:
+        yield host
+
+
+@pytest.fixture
+def registry_proxy(registry):
+    with FaultProxy(f"http://{registry}") as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def repository():
+    """A name that no other test pushes to."""
+    return f"test/kernels-{next(_numbers)}"
+
+
+@pytest.fixture
+def home():
+    """A directory whose path is short enough for Unix sockets."""
+    path = Path(tempfile.mkdtemp(prefix="tkm-"))
+    yield path
+    remove_tree(path)
+
+
+@pytest.fixture(scope="session")
+def built_once(tmp_path_factory):
+    """Gives a directory that `build` filled, once for all test processes. The path it was built at is gone."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def once(name, build):
+        with (shared / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (shared / name).exists():
+                build(shared / f"{name}.original")
+                (shared / f"{name}.original").rename(shared / name)
+        return shared / name
+
+    return once
+
+
+@pytest.fixture
+def triton_cache(built_once, tmp_path):
+    """Gives a copy of a cache that real Triton compiled."""
+
+    def copy(gpu="cuda:90", shapes="0,1", into=None):
+        original = built_once(f"triton-{gpu}-{shapes}".replace(":", "-"), lambda path: run_triton(path, gpu, shapes))
+        return shutil.copytree(original, into or tmp_path / f"cache-{next(_numbers)}", dirs_exist_ok=True)
+
+    return copy
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """Third parties' images and CRDs, which are kept beside the checkout and not in it."""
+    path = Path(__file__).parents[2] / "shared/data"
+    if not path.is_dir():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"the sample data is not at {path}")
+    return path

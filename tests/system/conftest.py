@@ -1,0 +1,103 @@
+"""The operator and agents as processes, on a real API server and registry."""
+
+import shutil
+from contextlib import ExitStack
+
+import pytest
+
+from harness.daemons import CRDS, Agent, Operator
+from harness.workloads import tkm_json
+from tkm.api import TritonKernelCache, TritonKernelCacheCluster, TritonKernelCacheDelivery, TritonKernelCacheNodeStatus
+from tkm.api._core import Node
+from tkm.kube import ObjectMeta, find_condition
+from tkm.testing import eventually
+
+
+class Rig:
+    def __init__(self, stack, home, control_plane, client, namespace, registry, proxy, repository, triton_cache):
+        self.stack, self.home, self.control_plane, self.client = stack, home, control_plane, client
+        self.namespace, self.proxy, self._triton_cache = namespace, proxy, triton_cache
+        self.direct_image, self.image = f"{registry}/{repository}:v1", f"{proxy.address}/{repository}:v1"
+
+    def push(self, *gpus, shapes="0,1", flags=()):
+        """Gives the digest. The sources are gone afterwards."""
+        sources = [self._triton_cache(gpu, shapes) for gpu in gpus or ["cuda:90"]]
+        digest = tkm_json("push", self.direct_image, *sources, *flags)["digest"]
+        for source in sources:
+            shutil.rmtree(source)
+        return digest
+
+    def start_operator(self, *flags, kubeconfig=None, name="operator", **options):
+        flags = [f"--namespace={self.namespace}", *flags]
+        operator = Operator(self.home / name, kubeconfig or self.control_plane.kubeconfig, flags, **options)
+        return self.stack.enter_context(operator)
+
+    async def start_agent(self, gpu="cuda:90", node="node-1", *flags, labels=None, kubeconfig=None, **options):
+        await self.client.apply(Node(metadata=ObjectMeta(name=node, labels=labels or {})))
+        flags = [f"--namespace={self.namespace}", *flags]
+        agent = Agent(self.home / node, kubeconfig or self.control_plane.kubeconfig, node, gpu, flags, **options)
+        return self.stack.enter_context(agent)
+
+    async def apply(self, name="kernels", *, kind=TritonKernelCache, namespace=None, **spec):
+        metadata = (
+            {"name": name, "namespace": namespace or self.namespace} if kind is TritonKernelCache else {"name": name}
+        )
+        return await self.client.apply(
+            kind.model_validate({"metadata": metadata, "spec": {"cacheImage": self.image, **spec}})
+        )
+
+    async def status(self, cache, where=lambda _: True):
+        """Waits for a status of the latest generation for which `where` holds."""
+
+        async def check():
+            latest = await self.client.get(type(cache), cache.metadata.name, namespace=cache.metadata.namespace)
+            assert latest.status, "there is no status"
+            assert latest.status.observed_generation == latest.metadata.generation, latest.status
+            assert where(latest.status), latest.status
+            return latest.status
+
+        return await eventually(check, timeout=60)
+
+    async def condition(self, cache, type, reason):
+        status = await self.status(cache, lambda status: find_condition(status.conditions, type).reason == reason)
+        return find_condition(status.conditions, type)
+
+    async def delivered(self, cache, digest=None, nodes=1):
+        return await self.status(cache, lambda s: s.nodes.ready == nodes and digest in (None, s.digest))
+
+    async def volume(self, agent, cache="kernels", **options):
+        return await agent.volume(cache, **{"namespace": self.namespace, **options}).publish()
+
+    async def events(self, reason, namespace=None):
+        path = f"/apis/events.k8s.io/v1/namespaces/{namespace or self.namespace}/events"
+        return [event for event in (await self.client.request("GET", path))["items"] if event["reason"] == reason]
+
+    async def note(self, reason, containing=""):
+        async def find():
+            return next((event["note"] for event in await self.events(reason) if containing in event["note"]), None)
+
+        return await eventually(find)
+
+
+@pytest.fixture(scope="session")
+def tkm_crds(control_plane):
+    control_plane.install_crds(CRDS)
+
+
+@pytest.fixture
+async def rig(tkm_crds, home, control_plane, client, namespace, registry, registry_proxy, repository, triton_cache):
+    with ExitStack() as stack:
+        yield Rig(stack, home, control_plane, client, namespace, registry, registry_proxy, repository, triton_cache)
+    for log in home.glob("*/log"):
+        text = log.read_text()
+        print(f"--- {log}\n{text}")  # shown if the test failed
+    for kind in (
+        TritonKernelCache,
+        TritonKernelCacheCluster,
+        TritonKernelCacheDelivery,
+        TritonKernelCacheNodeStatus,
+        Node,
+    ):
+        for obj in await client.list(kind):
+            await client.delete(obj)
+    assert not [log for log in home.glob("*/log") if "Traceback" in log.read_text()]

@@ -1,0 +1,128 @@
+"""A cache is an optimisation: whatever is wrong, a pod gets a writable volume, and someone is told why."""
+
+import pytest
+from grpclib import GRPCError, Status
+
+from harness.proxy import corrupt
+from harness.workloads import run_triton
+from tkm.api import TritonKernelCacheNodeStatus
+from tkm.api._core import Node
+from tkm.kube import ObjectMeta
+
+
+async def assert_cold(rig, agent, because):
+    volume = await rig.volume(agent)
+    assert list(volume.path.iterdir()) == []
+    (volume.path / "compiled").write_text("here")
+    assert await rig.note("ColdStart", because)
+    await volume.unpublish()
+    assert not volume.path.exists()
+
+
+async def test_a_wrong_gpu(rig):
+    rig.push("cuda:90")
+    rig.start_operator()
+    agent = await rig.start_agent("cuda:80")
+    cache = await rig.apply()
+
+    ready = await rig.condition(cache, "Ready", "Incompatible")
+    assert not ready.holds
+    assert ready.message == "node-1: cuda:90 is for another architecture than cuda:80"
+    (reported,) = (await rig.client.get(TritonKernelCacheNodeStatus, "node-1")).status.caches.values()
+    assert (reported.state, reported.reason) == ("Incompatible", "NoFittingTarget")
+    await assert_cold(rig, agent, "another architecture")
+    assert agent.trees() == []
+
+    required = agent.volume("kernels", namespace=rig.namespace, required="true")
+    with pytest.raises(GRPCError, match="another architecture") as refusal:
+        await required.publish()
+    assert refusal.value.status is Status.UNAVAILABLE
+    assert not required.path.exists()
+
+
+async def test_a_missing_image_until_it_is_pushed(rig):
+    rig.start_operator()
+    agent = await rig.start_agent()
+    cache = await rig.apply()
+
+    assert rig.image in (await rig.condition(cache, "Ready", "ImageNotFound")).message
+    assert rig.image in await rig.note("ImageNotFound")
+    await assert_cold(rig, agent, "ImageNotFound")
+
+    await rig.delivered(cache, rig.push())
+
+
+async def test_a_registry_that_is_down_from_the_start_until_it_returns(rig):
+    rig.push()
+    rig.proxy.stop()
+    rig.start_operator()
+    agent = await rig.start_agent()
+    cache = await rig.apply()
+
+    assert "refused the connection" in (await rig.condition(cache, "Ready", "RegistryUnavailable")).message
+    await assert_cold(rig, agent, "RegistryUnavailable")
+
+    rig.proxy.start()
+    await rig.delivered(cache)
+    assert run_triton((await rig.volume(agent)).path).all_hit
+
+
+async def test_a_registry_that_stops_before_the_node_pulls_until_it_returns(rig):
+    rig.push()
+    rig.start_operator()
+    cache = await rig.apply()
+    await rig.condition(cache, "Ready", "NoGPUNodes")
+    rig.proxy.stop()
+    agent = await rig.start_agent()
+
+    degraded = await rig.condition(cache, "Degraded", "RegistryUnavailable")
+    assert degraded.holds
+    assert degraded.message.startswith("node-1: cannot reach")
+    await assert_cold(rig, agent, "cannot reach")
+
+    rig.proxy.start()
+    await rig.delivered(cache)
+    assert not (await rig.condition(cache, "Degraded", "NoFailures")).holds
+
+
+async def test_a_damaged_layer_is_never_mounted(rig):
+    rig.push()
+    rig.proxy.inject(corrupt, lambda exchange: "/blobs/" in exchange.path, times=None)
+    rig.start_operator()
+    agent = await rig.start_agent()
+    cache = await rig.apply()
+
+    await rig.condition(cache, "Degraded", "DigestMismatch")
+    await assert_cold(rig, agent, "is damaged")
+    assert not list(agent.store.glob("trees/*/files/*"))
+
+    rig.proxy.heal()
+    await rig.delivered(cache)
+
+
+async def test_a_signature_that_cannot_be_verified_is_never_taken_for_verified(rig):
+    rig.push()
+    rig.start_operator()
+    agent = await rig.start_agent()
+    await rig.delivered(await rig.apply(validateSignature=False))
+
+    cache = await rig.apply(validateSignature=True)
+    assert not (await rig.condition(cache, "Verified", "VerificationUnavailable")).holds
+    assert (await rig.status(cache)).digest is None
+    await assert_cold(rig, agent, "VerificationUnavailable")
+
+
+async def test_gpus_that_are_advertised_but_not_found_until_labels_describe_them(rig):
+    rig.push()
+    rig.start_operator()
+    agent = await rig.start_agent("from-node")
+    node = Node(metadata=ObjectMeta(name="node-1"))
+    await rig.client.patch(node, {"status": {"capacity": {"nvidia.com/gpu": "8"}}}, subresource="status")
+    cache = await rig.apply()
+
+    assert "advertises GPUs" in (await rig.condition(cache, "Degraded", "GPUDiscoveryFailed")).message
+    assert not (await rig.condition(cache, "Ready", "NodesFailed")).holds
+    await assert_cold(rig, agent, "advertises GPUs")
+
+    await rig.client.patch(node, {"metadata": {"labels": {"nvidia.com/gpu.present": "true"}}})
+    await rig.delivered(cache)
