@@ -2,8 +2,14 @@
 PYTHON ?= python3
 NOX = .venv/bin/nox
 
+# The targets for a cluster need only kubectl, and those for the image only a container tool.
+CONTAINER_TOOL ?= docker
+KUBECTL ?= kubectl
+IMAGE = $(or $(IMG),tkm:0.1.0)
+export IMG OVERLAY KUBECTL FORCE
+
 .DEFAULT_GOAL := help
-.PHONY: help demo test generate lock
+.PHONY: help demo test e2e generate lock build docker-build docker-push install uninstall deploy undeploy build-installer
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
@@ -14,11 +20,39 @@ demo: .venv/ready ## Take a Triton cache the whole way; KEEP=1 leaves the cluste
 test: .venv/ready ## Run ruff, mypy, the import contracts and the tests; ARGS go to pytest
 	@$(NOX) -s lint tests -- $(ARGS)
 
+e2e: .venv/ready ## Install on two real nodes and test there; needs root
+	@$(NOX) -s e2e -- $(ARGS)
+
 generate: .venv/ready ## Rewrite the files that are derived from the source
 	@$(NOX) -s generate
 
 lock: .venv/ready ## Pin the Python dependencies; ARGS=--upgrade moves them
 	@$(NOX) -s lock -- $(ARGS)
+
+build: .venv/ready ## Build the wheel and the source archive into dist/
+	@$(NOX) -s build
+
+docker-build: ## Build the image IMG with CONTAINER_TOOL, on BASE_IMAGE if given
+	$(CONTAINER_TOOL) build --tag $(IMAGE) --build-arg REVISION=$$(git rev-parse HEAD 2>/dev/null || echo unknown) \
+		$(if $(BASE_IMAGE),--build-arg BASE_IMAGE=$(BASE_IMAGE)) $(BUILD_FLAGS) .
+
+docker-push: ## Push the image IMG
+	$(CONTAINER_TOOL) push $(IMAGE)
+
+install: ## Install the CRDs into kubectl's cluster
+	$(KUBECTL) apply -k manifests/crd
+
+uninstall: ## Remove the CRDs, and with them every cache
+	$(KUBECTL) delete --ignore-not-found -k manifests/crd
+
+deploy: ## Install or upgrade all of TKM, with the image IMG and the kustomization OVERLAY
+	@manifests=$$(hack/render) && printf '%s\n' "$$manifests" | $(KUBECTL) apply -f -
+
+undeploy: ## Remove all of TKM, unless pods still hold its volumes
+	@hack/undeploy
+
+build-installer: ## Write dist/install.yaml, with the image IMG
+	@mkdir -p dist && manifests=$$(hack/render) && printf '%s\n' "$$manifests" >dist/install.yaml
 
 .venv/ready: requirements/dev.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "TKM needs Python 3.11 or later: run make PYTHON=python3.11")'

@@ -34,6 +34,16 @@ def demo(session):
 
 
 @nox.session
+def e2e(session):
+    python(session, "-m", "e2e", *session.posargs)
+
+
+@nox.session
+def build(session):
+    python(session, "-m", "build", "--no-isolation")
+
+
+@nox.session
 def generate(session):
     """The files that are derived from the source."""
     protos = sorted(map(str, Path("tkm/agent/csi").glob("*.proto")))

@@ -1,6 +1,7 @@
 """A real registry on loopback."""
 
 import contextlib
+import json
 import subprocess
 
 from tkm.testing import program
@@ -17,6 +18,22 @@ def crane_registry(directory):
     try:
         process.wait_until(lambda: accepts(port))
         yield f"127.0.0.1:{port}"
+    finally:
+        process.kill()
+
+
+@contextlib.contextmanager
+def docker_registry(directory, address, *, tls=None, auth=None):
+    """The distribution project's registry. `tls` is a directory with tls.crt and tls.key."""
+    directory.mkdir(parents=True, exist_ok=True)
+    http = {"addr": address} | ({"tls": {"certificate": f"{tls}/tls.crt", "key": f"{tls}/tls.key"}} if tls else {})
+    storage = {"filesystem": {"rootdirectory": str(directory / "data")}, "delete": {"enabled": True}}
+    config = {"version": "0.1", "http": http, "storage": storage} | ({"auth": auth} if auth else {})
+    (directory / "config.json").write_text(json.dumps(config))
+    process = Process(["docker-registry", "serve", directory / "config.json"], directory / "registry.log")
+    try:
+        process.wait_until(lambda: "listening on" in process.log.read_text())
+        yield address
     finally:
         process.kill()
 

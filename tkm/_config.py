@@ -48,6 +48,12 @@ def _registry_host(text: str) -> str:
 RegistryHost = Annotated[str, AfterValidator(_registry_host)]
 
 
+def _own_taint(key: str) -> str:
+    if "tkm" not in key:
+        raise ValueError("must contain tkm, since the agents' admission policy lets them remove no other taint")
+    return key
+
+
 class Logging(_Section):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["text", "json"] = "text"
@@ -71,7 +77,7 @@ class LimitSettings(_Section):
 class AgentSettings(_Section):
     volume_mode: Literal["auto", "copy"] = "auto"
     parallel_pulls: Annotated[int, Field(ge=1, le=16)] = 2
-    startup_taint: str = "tkm.io/agent-not-ready"
+    startup_taint: Annotated[str, AfterValidator(_own_taint)] = "tkm.io/agent-not-ready"
 
 
 class Config(_Section):

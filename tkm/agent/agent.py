@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,6 +79,7 @@ class Agent:
             self._catalog.load()
             self._volumes.load()
             await stack.enter_async_context(self._registries)
+            stack.push_async_callback(self._try, self._collect)  # this may be an uninstall, and so the last chance
             stack.push_async_callback(self._puller.stop)
             stack.push_async_callback(self._volumes.stop)
             await self._inventory.refresh()
@@ -145,11 +146,14 @@ class Agent:
                 await asyncio.wait_for(self._untidy.wait(), _TIDY_SECONDS)
             self._untidy.clear()
             for chore in (self._volumes.remove_orphans, self._collect, self._catalog.save, self._store.make_durable):
-                try:
-                    await chore()
-                except OSError as error:
-                    _log.warning("could not tidy the store", error=error)
+                await self._try(chore)
             await asyncio.sleep(0.2)  # a burst of changes makes one round
+
+    async def _try(self, chore: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await chore()
+        except OSError as error:
+            _log.warning("could not tidy the store", error=error)
 
     async def _collect(self) -> None:
         def mounted() -> set[Path]:

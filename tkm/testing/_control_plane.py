@@ -23,6 +23,14 @@ class ControlPlane:
     `flags` are added to those of kube-apiserver.
     """
 
+    _HOSTS: tuple[str, ...] = ("127.0.0.1", "localhost")
+    _SETTING: tuple[str, ...] = (
+        "--bind-address=127.0.0.1",
+        "--advertise-address=192.0.2.1",  # never dialled; without one it needs a default route
+        "--endpoint-reconciler-type=none",
+        "--disable-admission-plugins=ServiceAccount",  # no controller makes the default account
+    )
+
     def __init__(self, *, flags: Sequence[str] = ()) -> None:
         self._flags = flags
         self._processes: dict[str, Process] = {}
@@ -76,9 +84,6 @@ class ControlPlane:
         flags = [
             f"--etcd-servers={self._etcd}",
             f"--secure-port={self._port}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=192.0.2.1",  # never dialled; without one it needs a default route
-            "--endpoint-reconciler-type=none",
             f"--tls-cert-file={pki}/serving/tls.crt",
             f"--tls-private-key-file={pki}/serving/tls.key",
             f"--client-ca-file={self.ca_file}",
@@ -88,8 +93,8 @@ class ControlPlane:
             f"--service-account-key-file={pki}/accounts/tls.crt",
             f"--service-account-signing-key-file={pki}/accounts/tls.key",
             "--service-cluster-ip-range=10.96.0.0/16",
-            "--disable-admission-plugins=ServiceAccount",  # no controller makes the default account
             "--allow-privileged",
+            *self._SETTING,
             *self._flags,
         ]
         self._spawn("kube-apiserver", flags).wait_until(
@@ -101,7 +106,7 @@ class ControlPlane:
         self.url = f"https://127.0.0.1:{self._port}"
         self._ca = issue("test cluster")
         self.ca_file = self._ca.write(home / "ca") / "tls.crt"
-        issue("kube-apiserver", ["127.0.0.1", "localhost"], issuer=self._ca).write(home / "serving")
+        issue("kube-apiserver", self._HOSTS, issuer=self._ca).write(home / "serving")
         issue("service accounts").write(home / "accounts")
         (home / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
         self.kubeconfig = self._write_kubeconfig("admin", self._token, "default")

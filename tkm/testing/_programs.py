@@ -39,8 +39,12 @@ def program(name: str) -> Path:
     return path
 
 
+def cache_directory() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tkm"
+
+
 def installed() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tkm"
+    cache = cache_directory()
     prefix = cache / f"programs-{hashlib.sha256(repr(PINNED).encode()).hexdigest()[:12]}"
     complete = prefix / "complete"
     if not complete.exists():

@@ -1,0 +1,1 @@
+"""TKM's shipped image and manifests, on real nodes. `make e2e` runs it."""

@@ -1,0 +1,103 @@
+"""A real kubelet and containerd, in namespaces of their own, on the cluster's bridge."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from tkm.testing._process import Process
+
+GATEWAY = "10.99.0.1"
+
+
+def ip(command):
+    subprocess.run(["ip", *command.split()], check=True)
+
+
+class Node:
+    def __init__(self, home, number, label, kubeconfig, registry, ca_file):
+        self.name = f"node-{number}"
+        self.home, self._label = home / self.name, label
+        self._address, pods = f"10.99.0.{10 + number}", f"10.244.{number}.0/24"
+        for directory in ("var-lib", "cni"):
+            (self.home / directory).mkdir(parents=True)
+
+        ip(f"netns add {self.name}")
+        ip(f"link add {self.name} master cluster up type veth peer name eth0 netns {self.name}")
+        for step in (
+            f"addr add {self._address}/24 dev eth0",
+            "link set eth0 up",
+            "link set lo up",
+            f"route add default via {GATEWAY}",
+        ):
+            ip(f"-n {self.name} {step}")
+        ip(f"route add {pods} via {self._address}")
+
+        ipam = {"type": "host-local", "subnet": pods, "routes": [{"dst": "0.0.0.0/0"}]}
+        network = {"cniVersion": "0.4.0", "name": "e2e", "plugins": [{"type": "ptp", "ipam": ipam}]}
+        (self.home / "cni/e2e.conflist").write_text(json.dumps(network))
+        (self.home / "kubeconfig").write_text(kubeconfig)
+        (self.home / "kubelet.json").write_text(json.dumps(_KUBELET))
+        (self.home / "containerd.toml").write_text(_CONTAINERD.format(home=self.home, registry=registry, ca=ca_file))
+
+    def join(self, taint=None):
+        flags = f"--node-ip={self._address} --node-labels={self._label}=true"
+        (self.home / "kubelet.flags").write_text(flags + (f" --register-with-taints={taint}" if taint else ""))
+        command = ["nsenter", f"--net=/run/netns/{self.name}", sys.executable, "-m", "e2e.node_init", self.home]
+        self._process = Process(command, self.home / "init.log")
+        self._process.wait_until((self.home / "kubelet.pid").exists)
+
+    def destroy(self):
+        """As a cloud does. Only its container images remain, which saves pulling them again."""
+        self._process.kill()
+        (self.home / "kubelet.pid").unlink()
+        for state in ("kubelet", "tkm"):
+            (self.home / "var-lib" / state).rename(self.home / f"old-{state}-{self._process.pid}")
+
+    def run(self, *command):
+        first = Path(f"/proc/{self._process.pid}/task/{self._process.pid}/children").read_text().split()[-1]
+        return subprocess.check_output(["nsenter", f"--target={first}", "--mount", "--pid", *command], text=True)
+
+    def restart_kubelet(self):
+        before = (self.home / "kubelet.pid").read_text()
+        self.run("sh", "-c", f"kill -KILL {before}")
+        self._process.wait_until(lambda: (self.home / "kubelet.pid").read_text() not in (before, ""))
+
+    def tkm_mounts(self):
+        return [line for line in self.run("cat", "/proc/self/mounts").splitlines() if line.startswith("tkm ")]
+
+    def in_store(self, directory):
+        return list((self.home / "var-lib/tkm" / directory).iterdir())
+
+
+_KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+    # Nothing outside the cluster's namespace can reach it.
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
+    # It is a guest on this host, whose resources are not its to manage.
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "evictionHard": {"memory.available": "0%"},
+    "failSwapOn": False,
+    "imageGCHighThresholdPercent": 100,
+    "oomScoreAdj": 0,
+    "resolvConf": "",
+    "serializeImagePulls": False,
+}
+
+# Docker Hub is mirrored so that the shipped manifests find their image, unchanged.
+_CONTAINERD = """
+version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "{registry}/base:latest"
+  disable_apparmor = true
+  disable_hugetlb_controller = true
+  restrict_oom_score_adj = true
+  cni.bin_dir = "/usr/lib/cni"
+  cni.conf_dir = "{home}/cni"
+  registry.mirrors."docker.io".endpoint = ["https://{registry}"]
+  registry.configs."{registry}".tls.ca_file = "{ca}"
+"""

@@ -1,0 +1,90 @@
+"""A namespace under `restricted` Pod Security, whose pods run real Triton."""
+
+import json
+from pathlib import Path
+
+from e2e.cluster import until
+from harness.workloads import MATMULS, SMALL, Compiled
+
+RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+
+
+class Tenant:
+    def __init__(self, cluster, name, workload_image):
+        self.cluster, self.name, self.image = cluster, name, workload_image
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+        files = {
+            "matmuls.py": MATMULS.read_text(),
+            "ca.crt": Path(cluster.ca_file).read_text() if cluster.ca_file else "",
+        }
+        self.apply("v1", "ConfigMap", "files", data=files)
+        self.kubectl("wait", "--for=create", "serviceaccount/default", "--timeout=60s")
+
+    def kubectl(self, *arguments):
+        return self.cluster.kubectl("-n", self.name, *arguments)
+
+    def get(self, *arguments):
+        return self.cluster.get("-n", self.name, *arguments)
+
+    def apply(self, api_version, kind, name, metadata=None, **body):
+        metadata = {"name": name, "namespace": self.name, **(metadata or {})}
+        self.cluster.apply({"apiVersion": api_version, "kind": kind, "metadata": metadata, **body})
+
+    def cache(self, image, name="kernels", **spec):
+        self.apply("tkm.io/v1alpha1", "TritonKernelCache", name, spec={"cacheImage": image, **spec})
+        self.kubectl("wait", "--for=condition=Ready", f"tkc/{name}", "--timeout=120s")
+
+    def container(self, name, command, cache_dir=None, image=None):
+        mounts = [{"name": "files", "mountPath": "/files"}]
+        mounts += [{"name": "kernels", "mountPath": cache_dir}] if cache_dir else []
+        return {
+            "name": name,
+            "image": image or self.image,
+            "command": command,
+            "env": [{"name": "TRITON_CACHE_DIR", "value": cache_dir}] if cache_dir else [],
+            "volumeMounts": mounts,
+            "securityContext": RESTRICTED,
+        }
+
+    def pod_spec(self, node, containers, kernels=None, uid=1234, **more):
+        return {
+            "nodeSelector": {"kubernetes.io/hostname": node} if node else {},
+            "terminationGracePeriodSeconds": 1,
+            "securityContext": {"runAsUser": uid, "runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": containers,
+            "volumes": [
+                {"name": "files", "configMap": {"name": "files"}},
+                *([{"name": "kernels", **kernels}] if kernels else []),
+            ],
+            **more,
+        }
+
+    def pod(self, name, node, cache_dir="/cache", uid=1234, **attributes):
+        volume = {"csi": {"driver": "csi.tkm.io", "volumeAttributes": {"cacheName": "kernels", **attributes}}}
+        containers = [self.container("main", ["sleep", "infinity"], cache_dir)]
+        self.apply("v1", "Pod", name, spec=self.pod_spec(node, containers, volume, uid))
+
+    def compile(self, pod, gpu="cuda:90", shapes=SMALL, env=()):
+        self.kubectl("wait", "--for=condition=Ready", f"pod/{pod}", "--timeout=240s")
+        output = self.kubectl("exec", pod, "-c", "main", "--", "env", *env, "python3", "/files/matmuls.py", gpu, shapes)
+        return Compiled(**json.loads(output))
+
+    def push_cache(self, name, image, shapes=SMALL, flags=()):
+        """Compiles in the workload's image, and pushes with the CLI in TKM's."""
+        trust = ["--ca-file=/files/ca.crt"] if self.cluster.ca_file else []
+        build = self.container("build", ["python3", "/files/matmuls.py", "cuda:90", shapes], "/built")
+        push = self.container(
+            "push", ["tkm", "push", image, "/built", *trust, *flags], "/built", self.cluster.tkm_image
+        )
+        spec = self.pod_spec(None, [push], {"emptyDir": {}}, initContainers=[build], restartPolicy="Never")
+        self.apply("v1", "Pod", name, spec=spec)
+        phase = until(lambda: {self.get("pod", name)["status"]["phase"]} & {"Succeeded", "Failed"}, 300)
+        assert phase == {"Succeeded"}, self.kubectl("logs", name, "--all-containers", "--ignore-errors")
+
+    def events(self, name, reason):
+        selector = f"involvedObject.name={name},reason={reason}"
+        return [event["message"] for event in self.get("events", "--field-selector", selector)["items"]]
+
+    def delete_pods(self):
+        self.kubectl("delete", "deployments,jobs,pods", "--all", "--timeout=120s")

@@ -1,0 +1,69 @@
+"""The files are numbered since the first needs an empty cluster, and the last leaves one."""
+
+import json
+import ssl
+import urllib.error
+import urllib.request
+
+from e2e import images
+from e2e.cluster import until
+from tkm import __version__
+
+
+def test_one_line_installs_on_an_empty_cluster_and_again(empty_cluster, machines):
+    for expected in ("created", "unchanged"):
+        done = empty_cluster.run("bash", "-o", "pipefail", "-c", "kustomize build | kubectl apply -f -")
+        assert done.stderr == ""
+        assert f"daemonset.apps/tkm-agent {expected}" in done.stdout
+    empty_cluster.rolled_out()
+
+    for name in machines:
+        until(lambda name=name: empty_cluster.get("csinode", name)["spec"]["drivers"])
+    until(lambda: len(empty_cluster.get("tkcns")["items"]) == 2)
+    assert len(empty_cluster.tkm_pods("operator")) == 2
+
+
+def test_the_image_is_lean_labelled_and_not_root(cluster):
+    config = json.loads(images.run(*images.BUILDAH, "inspect", "--type=image", "tkm"))["OCIv1"]["config"]
+    assert config["User"] == "65532:65532"
+    assert {"name", "vendor", "maintainer", "release", "summary", "description"} < set(config["Labels"])
+    assert config["Labels"]["version"] == config["Labels"]["org.opencontainers.image.version"] == __version__
+
+    script = (
+        "! command -v cc gcc && ! touch /x && ls /licenses/LICENSE /opt/tkm/lib/*/site-packages/tkm/agent/__pycache__"
+    )
+    pod = cluster.tkm_pods("operator")[0]["metadata"]["name"]
+    assert ".pyc" in cluster.kubectl("exec", "-n", "tkm-system", pod, "--", "sh", "-c", script)
+
+
+def test_metrics_are_served_over_tls_to_those_whom_rbac_allows(cluster, machines, tenant):
+    def scrape(pod, account):
+        token = {"Authorization": "Bearer " + tenant.kubectl("create", "token", account).strip()} if account else {}
+        request = urllib.request.Request(f"https://{pod['status']['podIP']}:8443/metrics", headers=token)
+        try:
+            with urllib.request.urlopen(request, context=ssl._create_unverified_context()) as response:
+                return response.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code
+
+    tenant.kubectl("create", "serviceaccount", "scraper")
+    reader = ["--clusterrole=tkm-operator-metrics-reader", f"--serviceaccount={tenant.name}:scraper"]
+    cluster.kubectl("create", "clusterrolebinding", tenant.name, *reader)
+    for pod in (cluster.tkm_pods("operator")[0], cluster.tkm_pods("agent")[0]):
+        assert (scrape(pod, None), scrape(pod, "default")) == (401, 403)
+        assert "rest_client_requests_total" in scrape(pod, "scraper")
+
+
+def test_a_namespaces_editors_may_write_caches_and_nothing_more(cluster, tenant):
+    tenant.kubectl("create", "rolebinding", "editor", "--clusterrole=edit", "--user=editor")
+
+    def may(*what):
+        return (
+            cluster.run("kubectl", "auth", "can-i", "-n", tenant.name, "--as=editor", *what, check=False).returncode
+            == 0
+        )
+
+    until(lambda: may("create", "tritonkernelcaches"))
+    assert not may("patch", "tritonkernelcaches", "--subresource=status")
+    assert not may("create", "tritonkernelcacheclusters")
+    assert not may("create", "tritonkernelcachedeliveries")

@@ -1,0 +1,91 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: tkm-agent
+  namespace: tkm-system
+  labels: # the operator finds live agents by these
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: tkm
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    rollingUpdate: # no surge: a node takes one driver of a name
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: tkm
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: tkm-agent
+      enableServiceLinks: false
+      # Pods with a TKM volume can neither start nor finish without the agent.
+      priorityClassName: system-node-critical
+      tolerations:
+        - operator: Exists
+      terminationGracePeriodSeconds: 15
+      nodeSelector:
+        kubernetes.io/os: linux
+      containers:
+        - name: agent
+          image: tkm:0.1.0
+          command: [tkm-agent]
+          args:
+            - --config=/etc/tkm/config/config.yaml
+            - --metrics-bind-address=:8443
+            - --health-probe-bind-address=:9808
+            - --heartbeat-period=0
+          env:
+            - name: TKM_NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            - {name: TKM_KUBELET_DIR, value: /var/lib/kubelet}
+            # Under NVIDIA's runtime these bring NVML into the container, without taking a GPU.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+          ports:
+            - {name: metrics, containerPort: 8443}
+            - {name: probes, containerPort: 9808}
+          startupProbe:
+            httpGet: {path: "/healthz?exclude=watches", port: probes}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe: # it must go on serving while the API server is away
+            httpGet: {path: "/healthz?exclude=watches", port: probes}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: probes}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 10m, memory: 128Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            privileged: true # Kubernetes demands it for Bidirectional propagation
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/tkm/config, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            - {name: store, mountPath: /var/lib/tkm}
+            - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
+            - {name: plugin, mountPath: /var/lib/kubelet/plugins/csi.tkm.io}
+            - {name: registration, mountPath: /var/lib/kubelet/plugins_registry}
+      volumes:
+        - name: config
+          configMap: {name: tkm-config}
+        - name: tmp
+          emptyDir: {}
+        - name: store
+          hostPath: {path: /var/lib/tkm, type: DirectoryOrCreate}
+        - name: pods
+          hostPath: {path: /var/lib/kubelet/pods, type: Directory}
+        - name: plugin
+          hostPath: {path: /var/lib/kubelet/plugins/csi.tkm.io, type: DirectoryOrCreate}
+        - name: registration
+          hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}

@@ -1,0 +1,8 @@
+# Bind this to whatever scrapes the operator and the agents.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tkm-operator-metrics-reader
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]

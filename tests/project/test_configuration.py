@@ -1,0 +1,50 @@
+import subprocess
+import sys
+
+import pytest
+
+from tkm._config import BadConfig, Config
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("agent: {parallelPull: 3}", "agent: unknown key 'parallelPull'; did you mean parallelPulls?"),
+        ("agent: {parallel_pulls: 3}", "did you mean parallelPulls?"),
+        ("colour: red", "unknown key 'colour'; there are: logging"),
+        ("agent: {parallelPulls: 0}", "agent.parallelPulls: Input should be greater than or equal to 1"),
+        ("logging: {level: loud}", "logging.level: Input should be 'debug'"),
+        ("registries: {plainHttp: [host/path]}", "registries.plainHttp.0: must be a registry's host"),
+        ("logging: {}\nlogging: {}", "the key logging is repeated"),
+        ("logging:\n\tlevel: info", "line 2"),
+        ("- a list", "top level"),
+    ],
+)
+def test_a_bad_configuration_names_the_key(tmp_path, text, complaint):
+    (tmp_path / "config.yaml").write_text(text)
+    with pytest.raises(BadConfig) as raised:
+        Config.load(tmp_path / "config.yaml")
+    assert complaint in str(raised.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_from_any_editor_with_sections_commented_out(tmp_path, encoding):
+    (tmp_path / "config.yaml").write_bytes(
+        "agent:\r\n#  volumeMode: copy\r\nlogging:\r\n  level: debug\r\n".encode(encoding)
+    )
+    assert Config.load(tmp_path / "config.yaml") == Config.model_validate({"logging": {"level": "debug"}})
+
+
+@pytest.mark.parametrize("module", ["tkm.operator", "tkm.agent"])
+def test_a_bad_start_is_one_line(tmp_path, control_plane, module):
+    (tmp_path / "config.yaml").write_text("loging: {}")
+    cluster = f"--kubeconfig={control_plane.kubeconfig}"
+    own = [f"--store-dir={tmp_path}/store", f"--kubelet-dir={tmp_path}"] if module == "tkm.agent" else []
+    for flags, complaint in (
+        ([cluster, f"--config={tmp_path}/config.yaml"], "did you mean logging?"),
+        ([f"--kubeconfig={tmp_path}/absent"], "cannot read the kubeconfig"),
+        ([cluster, f"--registry-ca-file={tmp_path}/config.yaml"], "must be certificates in PEM"),
+    ):
+        done = subprocess.run([sys.executable, "-m", module, *own, *flags], capture_output=True, text=True, check=False)
+        assert (done.returncode, len(done.stderr.splitlines())) == (1, 1), done.stderr
+        assert complaint in done.stderr

@@ -1,0 +1,196 @@
+"""Every way to install is rendered, linted, and dry-run against the real API server."""
+
+import json
+import os
+import subprocess
+
+import pytest
+import yaml
+
+from harness.api import kubeconfig_via
+from harness.generate import ROOT, kustomize
+from tkm import __version__
+from tkm._config import Config
+from tkm.api import TritonKernelCacheNodeStatus
+from tkm.api._core import Node
+from tkm.api._names import AGENT_LABELS
+from tkm.kube import Client, Forbidden, ObjectMeta
+from tkm.testing import ControlPlane, SetupError, eventually, program
+
+MANIFESTS = ROOT / "manifests"
+COMPONENTS = sorted(path.name for path in (MANIFESTS / "components").iterdir())
+OVERLAYS = sorted(path.name for path in (MANIFESTS / "overlays").iterdir())
+SETTINGS = {"tkm-kubelet": "dir=/data/k", "tkm-proxy": "HTTPS_PROXY=http://proxy:3128", "tkm-ca": "ca.crt=x"}
+
+
+@pytest.fixture(scope="module")
+def installed():
+    with ControlPlane() as plane:
+        plane.kubectl("apply", "-f", ROOT / "dist/install.yaml")
+        plane.install_crds()
+        yield plane
+
+
+def with_components(directory, *components):
+    manifests = os.path.relpath(MANIFESTS, directory)
+    kustomization = {
+        "resources": [f"{manifests}/default"],
+        "components": [f"{manifests}/components/{name}" for name in components],
+        "configMapGenerator": [
+            {"name": name, "namespace": "tkm-system", "literals": [line]} for name, line in SETTINGS.items()
+        ],
+    }
+    (directory / "kustomization.yaml").write_text(json.dumps(kustomization))
+    return kustomize(directory)
+
+
+def by_name(rendered):
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(rendered)}
+
+
+def pod_spec(rendered, kind):
+    return next(obj for (each, _), obj in by_name(rendered).items() if each == kind)["spec"]["template"]["spec"]
+
+
+def check(plane, rendered):
+    objects = by_name(rendered)
+    for (kind, name), obj in objects.items():
+        assert "status" not in obj, name
+        assert obj["metadata"].get("annotations") != {}, name
+        assert kind == "CustomResourceDefinition" or '"*"]' not in json.dumps(obj.get("rules", [])), name
+        if kind in ("Deployment", "DaemonSet"):
+            assert set(obj["spec"]["selector"]["matchLabels"]) == set(AGENT_LABELS), "a selector can never change"
+            spec = obj["spec"]["template"]["spec"]
+            assert ("ServiceAccount", spec["serviceAccountName"]) in objects
+            for volume in spec["volumes"]:
+                assert "configMap" not in volume or ("ConfigMap", volume["configMap"]["name"]) in objects
+            for container in spec["containers"]:
+                assert container["image"] == f"tkm:{__version__}"
+                assert {"livenessProbe", "readinessProbe"} < set(container)
+                assert set(container["resources"]["requests"]) == {"cpu", "memory"}
+                assert container["securityContext"]["readOnlyRootFilesystem"]
+    plane.kubectl("apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-", stdin=rendered)
+
+
+@pytest.mark.parametrize("component", COMPONENTS)
+def test_each_component_changes_something_and_is_valid(installed, tmp_path, component):
+    rendered = with_components(tmp_path, component)
+    assert rendered != with_components(tmp_path)
+    check(installed, rendered)
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_each_overlay_is_valid(installed, overlay):
+    check(installed, kustomize(MANIFESTS / "overlays" / overlay))
+
+
+def test_all_components_combine(installed, tmp_path):
+    rendered = with_components(tmp_path, *COMPONENTS)
+    check(installed, rendered)
+    assert "/var/lib/kubelet" not in rendered
+    agent = pod_spec(rendered, "DaemonSet")
+    on_host = {volume["name"]: volume["hostPath"]["path"] for volume in agent["volumes"] if "hostPath" in volume}
+    inside = {mount["name"]: mount["mountPath"] for mount in agent["containers"][0]["volumeMounts"]}
+    for name, path in {"pods": "pods", "plugin": "plugins/csi.tkm.io", "registration": "plugins_registry"}.items():
+        assert on_host[name] == inside[name] == f"/data/k/{path}"
+
+
+def test_the_samples_are_valid(installed):
+    installed.kubectl(
+        "apply", "--dry-run=server", "--validate=strict", "-f", "-", stdin=kustomize(MANIFESTS / "samples")
+    )
+
+
+def test_the_names_that_users_know_are_kept():
+    objects = by_name((ROOT / "dist/install.yaml").read_text())
+    kinds = [
+        obj["spec"]["names"]["singular"] for (kind, _), obj in objects.items() if kind == "CustomResourceDefinition"
+    ]
+    roles = ["manager-role", "metrics-auth-role", "metrics-reader"]
+    roles += [f"{kind}-{role}-role" for kind in kinds for role in ("editor", "viewer")]
+    assert {
+        ("Namespace", "tkm-system"),
+        ("Deployment", "tkm-operator-controller-manager"),
+        ("ServiceAccount", "tkm-operator-controller-manager"),
+        ("Service", "tkm-operator-controller-manager-metrics-service"),
+        ("Role", "tkm-operator-leader-election-role"),
+        ("CSIDriver", "csi.tkm.io"),
+        *(("ClusterRole", f"tkm-operator-{role}") for role in roles),
+    } <= set(objects)
+    assert AGENT_LABELS.items() <= objects["DaemonSet", "tkm-agent"]["spec"]["template"]["metadata"]["labels"].items()
+
+
+def test_the_operator_passes_restricted_pod_security_where_the_agent_does_not(installed):
+    installed.kubectl("create", "namespace", "strict")
+    installed.kubectl("label", "namespace", "strict", "pod-security.kubernetes.io/enforce=restricted")
+
+    def admit(kind):
+        spec = pod_spec((ROOT / "dist/install.yaml").read_text(), kind)
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, "spec": spec}
+        installed.kubectl("create", "-n", "strict", "--dry-run=server", "-f", "-", stdin=json.dumps(pod))
+
+    admit("Deployment")
+    with pytest.raises(SetupError, match="violates PodSecurity"):
+        admit("DaemonSet")
+
+
+def test_the_shipped_configuration_is_valid_and_an_edit_rolls_the_pods():
+    assert Config.load(MANIFESTS / "config/config.yaml").logging.format == "json"
+    for kind in ("Deployment", "DaemonSet"):
+        volumes = pod_spec((ROOT / "dist/install.yaml").read_text(), kind)["volumes"]
+        assert volumes[0]["configMap"]["name"].startswith("tkm-config-")
+
+
+@pytest.mark.parametrize("image", ["localhost:5000/a/tkm:1.0", f"example.com/tkm@sha256:{'0' * 64}"])
+def test_img_sets_the_image(image):
+    environment = {**os.environ, "IMG": image, "KUBECTL": str(program("kubectl"))}
+    rendered = subprocess.check_output([ROOT / "hack/render"], env=environment, text=True)
+    assert {pod_spec(rendered, kind)["containers"][0]["image"] for kind in ("Deployment", "DaemonSet")} == {image}
+
+
+def test_make_installs_and_uninstalls_the_crds():
+    with ControlPlane() as plane:
+        for target, crds in (("install", len(list((MANIFESTS / "crd/bases").iterdir()))), ("uninstall", 0)):
+            kubectl = (
+                f"KUBECTL={program('kubectl')} --kubeconfig={plane.kubeconfig} --cache-dir={plane.directory}/cache"
+            )
+            subprocess.run(["make", "-s", target, kubectl], cwd=ROOT, check=True, capture_output=True)
+            assert len(plane.kubectl("get", "crds", "-o", "name").split()) == crds
+
+
+async def test_an_agent_writes_only_about_its_own_node_and_removes_only_its_own_taint(installed, tmp_path):
+    taints = [{"key": key, "effect": "NoSchedule"} for key in ("tkm.io/agent-not-ready", "dedicated")]
+    async with installed.client() as admin:
+        nodes = [
+            Node.model_validate({"metadata": {"name": name}, "spec": {"taints": taints}}) for name in ("own", "other")
+        ]
+        own, other = [await admin.create(node) for node in nodes]
+    overrides = json.dumps({"spec": {"nodeName": "own", "serviceAccountName": "tkm-agent"}})
+    installed.kubectl("run", "agent", "-n", "tkm-system", "--image=tkm", f"--overrides={overrides}")
+    bound = ["--bound-object-kind=Pod", "--bound-object-name=agent"]
+    token = installed.kubectl("create", "token", "tkm-agent", "-n", "tkm-system", *bound).strip()
+    kubeconfig = kubeconfig_via(installed, tmp_path / "kubeconfig", user={"token": token})
+
+    async def is_refused(write):
+        try:
+            await write
+        except Forbidden as error:
+            return "an agent may" in error.message
+        return False
+
+    def report(name):
+        return agent.apply(TritonKernelCacheNodeStatus(metadata=ObjectMeta(name=name)))
+
+    async with Client.from_environment(field_manager="agent", kubeconfig=kubeconfig) as agent:
+        await eventually(lambda: is_refused(report("other")))  # a policy takes a moment to come into force
+        await report("own")
+        rest = [taint for taint in own.spec.taints if "tkm" not in taint["key"]]
+        assert await is_refused(agent.patch(other, {"spec": {"taints": rest}}))
+        for change in (
+            {"spec": {"taints": []}},
+            {"spec": {"taints": [*rest, {"key": "new", "effect": "NoExecute"}]}},
+            {"spec": {"unschedulable": True}},
+            {"metadata": {"labels": {"pool": "secret"}}},
+        ):
+            assert await is_refused(agent.patch(own, change))
+        assert (await agent.patch(own, {"spec": {"taints": rest}})).spec.taints == tuple(rest)
