@@ -10,7 +10,7 @@ nox.options.sessions = ["lint", "tests"]
 
 
 def python(session, *arguments, **options):
-    session.run(sys.executable, *arguments, **options)
+    session.run(sys.executable, *arguments, interrupt_timeout=60, terminate_timeout=10, **options)  # time to clean up
 
 
 @nox.session

@@ -135,3 +135,17 @@ def test_bad_input_is_named_with_the_way_out(image, registry, triton_cache, tmp_
 def test_help_imports_nothing_heavy():
     script = "import sys, tkm.cli; print(list({'aiohttp', 'pydantic', 'rich', 'asyncio'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_a_pull_into_a_cache_that_was_moved_makes_it_hit_again(triton_cache, tmp_path):
+    tkm("push", f"oci:{tmp_path}/image", triton_cache())
+    tkm("pull", f"oci:{tmp_path}/image", tmp_path / "before")
+    (tmp_path / "before").rename(tmp_path / "after")
+
+    tkm("pull", f"oci:{tmp_path}/image", tmp_path / "after")
+
+    assert run_triton(tmp_path / "after").all_hit
+
+
+def test_an_empty_argument_is_not_the_current_directory(tmp_path):
+    assert "it is empty" in tkm("pull", "oci:image", "", status=2, cwd=tmp_path).stderr

@@ -71,7 +71,7 @@ async def test_a_registry_that_stops_before_the_node_pulls_until_it_returns(rig)
     rig.push()
     rig.start_operator()
     cache = await rig.apply()
-    await rig.condition(cache, "Ready", "NoGPUNodes")
+    await rig.condition(cache, "Ready", "NoNodesSelected")
     rig.proxy.stop()
     agent = await rig.start_agent()
 

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from harness.api import kubeconfig_via
+from harness.proxy import hang
 from harness.workloads import NEW_SHAPE
-from tkm.api import TritonKernelCacheDelivery, TritonKernelCacheNodeStatus
+from tkm.api import TritonKernelCacheCluster, TritonKernelCacheDelivery, TritonKernelCacheNodeStatus
 from tkm.api._core import Node
 from tkm.api._names import AGENT_LABELS
 from tkm.kube import Invalid, ObjectMeta, find_condition
@@ -35,7 +36,7 @@ async def test_polls_that_find_nothing_new_ask_by_head_and_write_nothing(rig):
     rig.push()
     rig.start_operator()
     cache = await rig.apply(pollInterval="1s")
-    await rig.condition(cache, "Ready", "NoGPUNodes")
+    await rig.condition(cache, "Ready", "NoNodesSelected")
 
     async def versions():
         objects = await rig.client.list(type(cache)) + await rig.client.list(TritonKernelCacheDelivery)
@@ -85,7 +86,7 @@ async def test_nodes_are_added_up_until_their_agent_or_node_goes(rig):
     await counted(1, 1, 0)
     assert stopped.stop() == 0
     await counted(0, 0, 0)
-    assert (await rig.condition(cache, "Ready", "NoGPUNodes")).holds
+    assert (await rig.condition(cache, "Ready", "NoLiveAgents")).holds
     names = [each.metadata.name for each in await rig.client.list(TritonKernelCacheNodeStatus)]
     assert names == ["killed", "stopped", "unselected"]
 
@@ -132,3 +133,23 @@ async def test_a_delivery_is_mended_and_goes_with_a_cache_deleted_while_the_oper
 async def test_the_api_server_refuses_a_bad_spec(rig, spec, complaint):
     with pytest.raises(Invalid, match=complaint):
         await rig.apply(**spec)
+
+
+async def test_a_selector_without_its_values_is_refused(rig):
+    selector = {"matchExpressions": [{"key": "team", "operator": "NotIn"}]}
+    with pytest.raises(Invalid, match="need values"):
+        await rig.apply(kind=TritonKernelCacheCluster, namespaceSelector=selector)
+
+
+async def test_a_silent_registry_holds_up_neither_other_caches_nor_a_withdrawal(rig):
+    rig.push()
+    rig.start_operator()
+    await rig.status(await rig.apply("withdrawn"), lambda status: status.digest)
+    rig.proxy.inject(hang, times=None)
+
+    stuck = [await rig.apply(f"stuck-{number}") for number in range(20)]
+    assert (await rig.condition(stuck[0], "Resolved", "Resolving")).status == "Unknown"
+    await rig.status(await rig.apply("healthy", cacheImage=rig.direct_image), lambda status: status.digest)
+    await rig.status(await rig.apply("withdrawn", validateSignature=True), lambda status: not status.digest)
+
+    assert not (await rig.condition(stuck[-1], "Ready", "Resolving")).holds, "all that was before any timeout"

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tkm._config import Config
-from tkm._errors import TkmError
 from tkm.agent import heartbeat
 from tkm.agent.catalog import Catalog
 from tkm.agent.csi import driver, rpc
 from tkm.agent.csi.registration import stay_registered
 from tkm.agent.gpus.inventory import Inventory
-from tkm.agent.puller import Puller
+from tkm.agent.puller import Order, Puller
 from tkm.agent.report import only, report_on, reporter, selects
 from tkm.agent.store import Store, tree_key
 from tkm.agent.supply import Supply
@@ -24,11 +23,10 @@ from tkm.api._core import Node
 from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
 from tkm.api._node_status import NodeReport
 from tkm.informers import Change
-from tkm.kube import Key, Logger
+from tkm.kube import Logger
 from tkm.oci.client import Registries
-from tkm.runtime import Backoff, Context, Controller, Manager, Requeue, Trigger
+from tkm.runtime import Context, Controller, Manager, Requeue, Trigger
 
-_RETRY = Backoff(first=1, limit=60)
 _TIDY_SECONDS = 600
 
 _log = Logger("tkm.agent")
@@ -50,23 +48,24 @@ class Agent:
         self._manager, self._settings = manager, settings
         self._news, self._refetch = Trigger(), Trigger()
         self._untidy, self._node_changed = asyncio.Event(), asyncio.Event()
-        self._failures: dict[Key, int] = {}
 
-        self._store = store = Store(settings.store_dir)
+        self._store = store = Store(settings.store_dir, self._look_again)
         deliveries, node = manager.informer(Delivery), manager.informer(Node, only(settings.node_name))
         deliveries.subscribe(lambda _: self._changed())
         node.subscribe(self._on_node)
         self._catalog = Catalog(store.root / "catalog", deliveries, node)
-        self._inventory = Inventory(self._catalog.node, settings.simulate, self._on_gpus)
+        self._inventory = Inventory(self._catalog.node, settings.simulate, self._look_again)
         self._registries = Registries(config._network(), config._limits())
-        self._puller = Puller(store, self._registries, config.agent.parallel_pulls, self._changed)
+        self._puller = Puller(store, self._registries, config.agent.parallel_pulls, self._look_again)
         supply = Supply(manager.client, self._catalog, self._inventory, store, self._puller)
-        files = VolumeFiles(store.root, config.agent.volume_mode != "copy", settings.selinux_context)
+        files = VolumeFiles(
+            store.root, settings.kubelet_dir, config.agent.volume_mode != "copy", settings.selinux_context
+        )
         self._volumes = Volumes(files, supply, manager.recorder, self._untidy.set)
         self._taint = StartupTaint(settings.node_name, config.agent.startup_taint)
 
-        prefetch = Controller(Delivery, self._prefetch, name="prefetch", gone=self._forget, workers=16)
-        manager.add(prefetch.triggered_by(self._refetch))
+        prefetch = Controller(Delivery, self._prefetch, name="prefetch")
+        manager.add(prefetch.triggered_by(self._refetch, delay=0.05))
         manager.add(reporter(settings.node_name, self._report, self._news))
         manager.add(self._taint.controller)
         manager.add_task(self._once_synced)
@@ -106,7 +105,7 @@ class Agent:
         self._news.fire()
         self._untidy.set()
 
-    def _on_gpus(self) -> None:
+    def _look_again(self) -> None:
         self._refetch.fire()
         self._changed()
 
@@ -116,36 +115,33 @@ class Agent:
         )
         if old != new:
             self._node_changed.set()
-            self._on_gpus()
+            self._look_again()
 
     async def _prefetch(self, delivery: Delivery, ctx: Context) -> Requeue | None:
-        failures = self._failures.pop(delivery.key, 0)
         if not (delivery.spec.revisions and selects(delivery, self._catalog.node())):
             return None
         revision = delivery.spec.revisions[0]
-        try:
-            for variant in self._inventory.latest.host.wanted(revision.variants):
-                await self._puller.ensure(delivery, revision, variant)
-        except TkmError:  # the puller has logged it, and the report tells of it
-            self._failures[delivery.key] = failures + 1
-            return Requeue(after=_RETRY.after(failures + 1))
-        return None
-
-    async def _forget(self, key: Key, _: Context) -> None:
-        self._failures.pop(key, None)
+        wanted = self._inventory.latest.host.wanted(revision.variants)
+        pauses = [self._puller.fetch_ahead(Order(delivery, revision, variant)) for variant in wanted]
+        return Requeue(after=min(filter(None, pauses))) if any(pauses) else None
 
     def _report(self, node: Node) -> NodeReport:
-        def state_of(key: str) -> bool | TkmError:
-            return self._store.get(key) is not None or self._puller.failures.get(key, False)
-
-        return report_on(node, self._catalog.deliveries(), self._inventory.latest, self._inventory.problem, state_of)
+        found, problem = self._inventory.latest, self._inventory.problem
+        return report_on(node, self._catalog.deliveries(), found, problem, self._puller.state_of)
 
     async def _keep_tidy(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._untidy.wait(), _TIDY_SECONDS)
             self._untidy.clear()
-            for chore in (self._volumes.remove_orphans, self._collect, self._catalog.save, self._store.make_durable):
+            store = self._store
+            for chore in (
+                self._volumes.remove_orphans,
+                store.scrub,
+                self._collect,
+                self._catalog.save,
+                store.make_durable,
+            ):
                 await self._try(chore)
             await asyncio.sleep(0.2)  # a burst of changes makes one round
 
@@ -167,6 +163,12 @@ class Agent:
                 for revision in delivery.spec.revisions
                 for variant in revision.variants
             }
-            self._puller.abandon_all_but(wanted)
+            newest = (
+                Order(delivery, revision, variant).source
+                for delivery in self._catalog.deliveries()
+                for revision in delivery.spec.revisions[:1]
+                for variant in revision.variants
+            )
+            self._puller.abandon_all_but(set(newest))
             await self._store.collect(wanted, mounted())
         await self._store.trim_views(mounted)

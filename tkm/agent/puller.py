@@ -2,7 +2,11 @@
 
 import asyncio
 import errno
+import time
+from collections import defaultdict
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from tkm._errors import TkmError
 from tkm.agent.store import Store, StoredTree, tree_key
@@ -13,6 +17,9 @@ from tkm.images.model import Variant
 from tkm.kube import Logger
 from tkm.oci.client import Registries
 from tkm.oci.reference import parse_reference
+from tkm.runtime import Backoff
+
+_RETRY = Backoff(first=1, limit=60)
 
 _log = Logger("tkm.agent")
 
@@ -24,30 +31,72 @@ class StoreFailed(TkmError):
         self.reason = "DiskFull" if full else "StoreFailed"
 
 
+class Source(NamedTuple):
+    """A tree and where it comes from, so that a stalled repository holds up no other with the same content."""
+
+    key: str
+    repository: str
+
+
+@dataclass(frozen=True)
+class Order:
+    """One tree of one cache."""
+
+    delivery: Delivery
+    revision: Revision
+    variant: Variant
+
+    @property
+    def key(self) -> str:
+        return tree_key(self.delivery.spec.cache.namespace, self.variant)
+
+    @property
+    def source(self) -> Source:
+        return Source(self.key, self.revision.repository)
+
+
+class _Failure(NamedTuple):
+    error: TkmError
+    times: int
+    retry_at: float
+
+
 class Puller:
-    def __init__(self, store: Store, registries: Registries, parallel: int, changed: Callable[[], None]) -> None:
-        self.failures: dict[str, TkmError] = {}
-        """By tree, why its last pull failed."""
-        self._store, self._registries, self._changed = store, registries, changed
-        self._slots = asyncio.Semaphore(parallel)
-        self._pulls: dict[str, asyncio.Task[None]] = {}
+    def __init__(self, store: Store, registries: Registries, parallel: int, ended: Callable[[], None]) -> None:
+        self._store, self._registries, self._on_end = store, registries, ended
+        self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(parallel))
+        self._pulls: dict[Source, asyncio.Task[None]] = {}
+        self._failures: dict[Source, _Failure] = {}
 
-    async def ensure(self, delivery: Delivery, revision: Revision, variant: Variant) -> StoredTree:
-        key = tree_key(delivery.spec.cache.namespace, variant)
-        if self._store.get(key) is None:
-            if key not in self._pulls:
-                self._pulls[key] = asyncio.create_task(self._pull(key, delivery, revision, variant))
-                self._pulls[key].add_done_callback(lambda _: self._ended(key))
-            await asyncio.wait([self._pulls[key]])
-        if tree := self._store.get(key):
+    def state_of(self, order: Order) -> bool | TkmError:
+        """Whether the store holds the tree, or else why its last pull failed."""
+        if self._store.get(order.key):
+            return True
+        return failure.error if (failure := self._failures.get(order.source)) else False
+
+    def fetch_ahead(self, order: Order) -> float | None:
+        """Starts a pull and does not wait for it. After a failure, gives the seconds until the next try."""
+        if self._store.get(order.key) is None:
+            failure = self._failures.get(order.source)
+            if failure and (pause := failure.retry_at - time.monotonic()) > 0:
+                return pause
+            self._start(order)
+        return None
+
+    async def ensure(self, order: Order) -> StoredTree:
+        if self._store.get(order.key) is None:
+            await asyncio.wait([self._start(order)])
+        if tree := self._store.get(order.key):
             return tree
-        failure = self.failures.get(key) or TkmError("the cache changed while it was being pulled")
-        raise failure.with_traceback(None)
+        failure = self._failures.get(order.source)
+        raise failure.error.with_traceback(None) if failure else TkmError("the cache changed while it was being pulled")
 
-    def abandon_all_but(self, wanted: Collection[str]) -> None:
-        self.failures = {key: failure for key, failure in self.failures.items() if key in wanted}
-        for key, pull in self._pulls.items():
-            if key not in wanted and not self._store.is_pinned(key) and not pull.cancelling():
+    def abandon_all_but(self, wanted: Collection[Source]) -> None:
+        """A pull that a pod waits for goes on, unless another has brought its tree."""
+        self._failures = {source: failure for source, failure in self._failures.items() if source in wanted}
+        for source, pull in self._pulls.items():
+            of_use = not self._store.get(source.key) and (source in wanted or self._store.is_pinned(source.key))
+            if not of_use and not pull.cancelling():
                 pull.cancel()
 
     async def stop(self) -> None:
@@ -56,22 +105,33 @@ class Puller:
             pull.cancel()
         await asyncio.gather(*pulls, return_exceptions=True)
 
-    def _ended(self, key: str) -> None:
-        del self._pulls[key]
-        self._changed()
+    def _start(self, order: Order) -> asyncio.Task[None]:
+        def ended(_: object) -> None:
+            del self._pulls[source]
+            self._on_end()
 
-    async def _pull(self, key: str, delivery: Delivery, revision: Revision, variant: Variant) -> None:
-        log = _log.bind(cache=delivery.spec.cache.key, tree=variant.tree.name, target=variant.target)
+        if (source := order.source) not in self._pulls:
+            self._pulls[source] = asyncio.create_task(self._pull(order))
+            self._pulls[source].add_done_callback(ended)
+        return self._pulls[source]
+
+    async def _pull(self, order: Order) -> None:
+        revision, variant = order.revision, order.variant
+        log = _log.bind(cache=order.delivery.spec.cache.key, tree=variant.tree.name, target=variant.target)
         try:
-            async with self._slots, self._store.adding(key, variant.tree.kind) as directory:
-                repository = self._registries.open(parse_reference(revision.repository).at(revision.digest))
-                await fetch_tree(repository, variant, directory, open_to_all=True)
+            reference = parse_reference(revision.repository).at(revision.digest)
+            async with self._slots[reference.registry], self._store.adding(order.key, variant.tree.kind) as directory:
+                await fetch_tree(self._registries.open(reference), variant, directory, open_to_all=True)
         except (TkmError, OSError) as error:
-            self.failures[key] = error if isinstance(error, TkmError) else StoreFailed(error)
-            log.warning("could not pull", error=self.failures[key])
+            log.warning("could not pull", error=error)
+            self._failed(order, error if isinstance(error, TkmError) else StoreFailed(error))
         except Exception as error:
-            self.failures[key] = TkmError(f"the pull failed with {type(error).__name__}: see the agent's log")
             log.exception("could not pull")
+            self._failed(order, TkmError(f"the pull failed with {type(error).__name__}: see the agent's log"))
         else:
-            self.failures.pop(key, None)
+            self._failures.pop(order.source, None)
             log.info("pulled", digest=revision.digest)
+
+    def _failed(self, order: Order, error: TkmError) -> None:
+        times = earlier.times + 1 if (earlier := self._failures.get(order.source)) else 1
+        self._failures[order.source] = _Failure(error, times, time.monotonic() + _RETRY.after(times))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from tkm._errors import TkmError
 from tkm.agent.gpus.inventory import Discovery
-from tkm.agent.store import tree_key
+from tkm.agent.puller import Order
 from tkm.api._core import Node
 from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
 from tkm.api._node_status import CacheOnNode, NodeReport, TritonKernelCacheNodeStatus
@@ -12,8 +12,8 @@ from tkm.informers import Scope
 from tkm.kube import ObjectMeta
 from tkm.runtime import Backoff, Context, Controller, Trigger
 
-TreeState = Callable[[str], bool | TkmError]
-"""For a tree's key: whether the store holds it, or why it could not be pulled."""
+TreeState = Callable[[Order], bool | TkmError]
+"""Whether the store holds a tree, or why it could not be pulled."""
 
 _FOLD_SECONDS = 0.2
 
@@ -48,7 +48,7 @@ def _cache_state(delivery: Delivery, found: Discovery, problem: TkmError | None,
             digest=digest, state="Incompatible", reason=reason, message=host.why_none_fits(revision.variants)
         )
     gpus = tuple(str(gpu) for gpu in host.gpus if host.best(wanted, gpu))
-    states = [state_of(tree_key(delivery.spec.cache.namespace, variant)) for variant in wanted]
+    states = [state_of(Order(delivery, revision, variant)) for variant in wanted]
     if failure := next((state for state in states if isinstance(state, TkmError)), None):
         return CacheOnNode(digest=digest, state="Failed", gpus=gpus, reason=failure.reason, message=str(failure)[:500])
     return CacheOnNode(digest=digest, state="Ready" if all(states) else "Pulling", gpus=gpus)

@@ -20,16 +20,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tkm._errors import TkmError
-from tkm._files import make_open_directories, remove_tree, write_atomically
+from tkm._files import make_open_directories, remove_tree, walk_files, write_atomically
 from tkm.agent.mounts import boot_id, sync_filesystem
 from tkm.caches.kinds import KINDS
 from tkm.caches.relocate import relocated_files
 from tkm.images.model import Variant
-from tkm.kube import Model
+from tkm.kube import Logger, Model
 
 FORMAT_VERSION = 1
 
 _SPARE_VIEWS = 4
+_SCRUB_SECONDS = 60
+
+_log = Logger("tkm.agent")
 
 
 def tree_key(tenant: str | None, variant: Variant) -> str:
@@ -38,9 +41,15 @@ def tree_key(tenant: str | None, variant: Variant) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
 
 
+class Damaged(TkmError):
+    reason = "StoreDamaged"
+
+
 class _Record(Model):
     key: str
     kind: str
+    listing: str = ""
+    """A hash of the files' names, sizes and times."""
     unsynced_in_boot: str | None = None
 
 
@@ -50,6 +59,8 @@ class StoredTree:
     record: _Record
     views: dict[str, float] = field(default_factory=dict)
     """When each was last asked for."""
+    used_at: float = 0
+    scrubbed_at: float | None = None
     building: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
@@ -60,8 +71,8 @@ class StoredTree:
 class Store:
     """Its methods are called on the event loop, and do their disk work in threads."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root.absolute()
+    def __init__(self, root: Path, lost_a_tree: Callable[[], None] = lambda: None) -> None:
+        self.root, self._lost_a_tree = root.absolute(), lost_a_tree
         self._trees: dict[str, StoredTree] = {}
         self._pins: Counter[str] = Counter()
         self._debris: set[Path] = set()
@@ -107,21 +118,45 @@ class Store:
         try:
             await asyncio.to_thread(make_open_directories, directory.parent, f"{directory.name}/files")
             yield tree.files
+            tree.record = tree.record.model_copy(update={"listing": await asyncio.to_thread(_listing, tree)})
             await asyncio.to_thread(_save, tree)
         except BaseException:
             self._debris.add(directory)
             raise
-        self._trees[key] = tree
+        tree.scrubbed_at = time.monotonic()
+        if self._trees.setdefault(key, tree) is not tree:
+            self._debris.add(directory)
 
     async def view(self, tree: StoredTree, location: str) -> Path:
         """A directory to lay over the tree, so that it works at `location`."""
         name = hashlib.sha256(f"{boot_id()}{location}".encode()).hexdigest()[:16]
         path = tree.directory / "views" / name
         async with tree.building:
-            if name not in tree.views:
+            known = name in tree.views and await asyncio.to_thread(lambda: path.is_dir() and tree.files.is_dir())
+            if (not known or tree.scrubbed_at is None) and not await self._is_whole(tree):
+                raise Damaged("the node's copy of the cache was damaged, and is being fetched again")
+            if not known:
                 await asyncio.to_thread(_build_view, tree, path, location)
-            tree.views[name] = time.monotonic()
+            tree.views[name] = tree.used_at = time.monotonic()
         return path
+
+    async def scrub(self) -> None:
+        """Drops damaged trees. A volume cannot wait for a walk of a large one, so this follows their use."""
+        for tree in list(self._trees.values()):
+            if tree.scrubbed_at is None or tree.scrubbed_at < min(tree.used_at, time.monotonic() - _SCRUB_SECONDS):
+                await self._is_whole(tree)
+
+    async def _is_whole(self, tree: StoredTree) -> bool:
+        tree.scrubbed_at = time.monotonic()
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            if await asyncio.to_thread(_listing, tree) == tree.record.listing:
+                return True
+        if self._trees.get(tree.record.key) is tree:
+            _log.warning("a tree was changed on disk, and is dropped", directory=tree.directory)
+            del self._trees[tree.record.key]
+            self._debris.add(tree.directory)
+            self._lost_a_tree()
+        return False
 
     async def collect(self, wanted: Collection[str], mounted: Collection[Path]) -> None:
         """Removes what no cache wants and no volume has among its layers."""
@@ -189,6 +224,14 @@ class Store:
             return
         views = dict.fromkeys((view.name for view in directory.glob("views/*")), 0.0)
         self._trees[record.key] = StoredTree(directory, record, views)
+
+
+def _listing(tree: StoredTree) -> str:
+    total = 0  # a sum needs no sorting, and so no memory
+    for path, entry in walk_files(tree.files):
+        status = entry.stat(follow_symlinks=False)
+        total += int.from_bytes(hashlib.sha256(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns}")).digest())
+    return f"{total % 2**128:x}"
 
 
 def _save(tree: StoredTree) -> None:

@@ -10,9 +10,9 @@ from pathlib import Path
 from tkm._errors import TkmError
 from tkm.agent.catalog import Catalog
 from tkm.agent.gpus.inventory import Inventory
-from tkm.agent.puller import Puller, StoreFailed
+from tkm.agent.puller import Order, Puller, StoreFailed
 from tkm.agent.request import VolumeRequest, mount_path_in
-from tkm.agent.store import Store, StoredTree, tree_key
+from tkm.agent.store import Damaged, Store, StoredTree
 from tkm.api._core import Pod
 from tkm.api._delivery import Revision
 from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
@@ -42,6 +42,8 @@ class Content:
     variants: list[Variant]
     layers: list[Path]
     """Topmost first."""
+    older_because: TkmError | None
+    """Why this is not the newest revision, which the pod would have had."""
 
 
 class Supply:
@@ -50,25 +52,61 @@ class Supply:
         self._store, self._puller = store, puller
 
     @contextlib.asynccontextmanager
-    async def content(self, request: VolumeRequest, wait: float, pod_has: str | None) -> AsyncIterator[Content]:
+    async def content(
+        self, request: VolumeRequest, wait: float, pod_has: str | None, last_try: bool
+    ) -> AsyncIterator[Content]:
         """The content stays in the store throughout the block. `pod_has` is the digest of the pod's other volumes."""
         deadline = asyncio.get_running_loop().time() + wait
         delivery = await self._find(request, min(wait, _NEW_CACHE_SECONDS))
-        revision = _revision(delivery, request.attributes.get("digest") or pod_has)
+        digest = request.attributes.get("digest") or pod_has
+        orders = await self._orders(request, delivery, _revision(delivery, digest))
+        with contextlib.ExitStack() as pins:
+            pins.enter_context(self._store.pinned([order.key for order in orders]))
+            location, instead = await self._mount_path(request), None
+            try:
+                layers = await self._layers(orders, location, deadline)
+            except TkmError as error:
+                may_wait_on = isinstance(error, StillPulling) and not last_try
+                if digest or request.required or may_wait_on or not (orders := await self._held(request, delivery)):
+                    raise
+                pins.enter_context(self._store.pinned([order.key for order in orders]))
+                layers, instead = await self._layers(orders, location, deadline), error
+            digest = orders[0].revision.digest
+            _revision(await self._find(request, 0), digest)  # trust may have been withdrawn meanwhile
+            yield Content(delivery.metadata.name, digest, [order.variant for order in orders], layers, instead)
+
+    async def _orders(self, request: VolumeRequest, delivery: Delivery, revision: Revision) -> list[Order]:
         host = await self._inventory.host()
         try:
             variants = host.choose(revision.variants, request.attributes.get("tree"))
         except NoFit as error:
             raise self._inventory.problem or error from None
-        with self._store.pinned([tree_key(delivery.spec.cache.namespace, variant) for variant in variants]):
-            location = await self._mount_path(request)
-            trees = [await self._tree(delivery, revision, variant, deadline) for variant in variants]
+        return [Order(delivery, revision, variant) for variant in variants]
+
+    async def _held(self, request: VolumeRequest, delivery: Delivery) -> list[Order]:
+        """Of the newest revision that needs no pull."""
+        for revision in delivery.spec.revisions:
+            with contextlib.suppress(TkmError):
+                orders = await self._orders(request, delivery, revision)
+                if all(self._store.get(order.key) for order in orders):
+                    return orders
+        return []
+
+    async def _layers(self, orders: list[Order], location: str, deadline: float) -> list[Path]:
+        async def layers_of(order: Order) -> tuple[Path, Path]:
+            tree = await self._tree(order, deadline)
             try:
-                views = [await self._store.view(tree, location) for tree in trees]
+                return await self._store.view(tree, location), tree.files
             except OSError as error:
                 raise StoreFailed(error) from None
-            _revision(await self._find(request, 0), revision.digest)  # trust may have been withdrawn meanwhile
-            yield Content(delivery.metadata.name, revision.digest, variants, [*views, *(tree.files for tree in trees)])
+
+        layers: list[Path] = []
+        for order in orders:
+            try:
+                layers += await layers_of(order)
+            except Damaged:
+                layers += await layers_of(order)  # the store has dropped it, so this pulls
+        return layers
 
     async def _find(self, request: VolumeRequest, wait: float) -> Delivery:
         if not self._catalog.is_current:
@@ -85,10 +123,10 @@ class Supply:
             "or the operator has yet to resolve it",
         )
 
-    async def _tree(self, delivery: Delivery, revision: Revision, variant: Variant, deadline: float) -> StoredTree:
+    async def _tree(self, order: Order, deadline: float) -> StoredTree:
         try:
             async with asyncio.timeout_at(deadline):
-                return await self._puller.ensure(delivery, revision, variant)
+                return await self._puller.ensure(order)
         except TimeoutError:
             raise StillPulling("the node is still pulling the cache: a longer waitTimeout would wait for it") from None
 

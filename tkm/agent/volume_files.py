@@ -33,8 +33,9 @@ class Volume(Model):
 class VolumeFiles:
     """A volume's directory is made first and its record last, so one without a record was never handed over."""
 
-    def __init__(self, store_root: Path, may_overlay: bool, selinux_context: str | None) -> None:
+    def __init__(self, store_root: Path, kubelet_dir: Path, may_overlay: bool, selinux_context: str | None) -> None:
         self._store_root, self._root = store_root, store_root / "volumes"
+        self._pods = kubelet_dir / "pods"
         self._may_overlay, self._selinux_context = may_overlay, selinux_context
         self._warned = False
 
@@ -89,6 +90,10 @@ class VolumeFiles:
         home = self.home(volume_id)
         if home.exists():
             (home / "volume.json").unlink(missing_ok=True)
+        elif not target.is_relative_to(self._pods):  # neither ours nor a pod's, so its content is not ours to remove
+            with contextlib.suppress(OSError):
+                target.rmdir()
+            return
         unmount(target)
         remove_tree(target)
         remove_tree(home)

@@ -110,7 +110,7 @@ class Volumes:
         waited = time.monotonic() - self._waiting_since.pop(request.volume_id, time.monotonic())
         started, patience = time.monotonic() - waited, request.wait if request.required else request.wait - waited
         try:
-            await self._publish_warm(request, min(patience, _LONGEST_CALL))
+            await self._publish_warm(request, patience)
         except TkmError as error:
             if request.required:
                 raise NotYet(f"the cache is required, and {error}") from None
@@ -119,14 +119,15 @@ class Volumes:
                 raise NotYet("the node is still pulling the cache") from None
             await self._publish_cold(request, error)
 
-    async def _publish_warm(self, request: VolumeRequest, wait: float) -> None:
+    async def _publish_warm(self, request: VolumeRequest, patience: float) -> None:
         # One at a time for each pod, so that the later volumes learn which digest the first one got.
         lock = self._pod_locks.setdefault(request.pod_uid or request.volume_id, asyncio.Lock())
         started = time.monotonic()
         async with lock:
-            wait = max(0, wait - (time.monotonic() - started))
+            wait = max(0, min(patience, _LONGEST_CALL) - (time.monotonic() - started))
+            pod_has, last_try = self._digest_of_siblings(request), patience <= _LONGEST_CALL
             try:
-                async with self._supply.content(request, wait, self._digest_of_siblings(request)) as content:
+                async with self._supply.content(request, wait, pod_has, last_try) as content:
                     blank = _blank(request).model_copy(update={"delivery": content.delivery, "digest": content.digest})
                     volume = await asyncio.to_thread(self._files.create, blank, content.layers)
                     self._volumes[request.volume_id] = volume
@@ -138,6 +139,9 @@ class Volumes:
                 _log.exception("could not make a warm volume", pod=request.pod.key)
                 raise TkmError(f"the agent failed with {type(error).__name__}: see its log") from None
         _log.info("gave a warm volume", pod=request.pod.key, cache=request.cache_name, mode=volume.mode)
+        if why := content.older_because:
+            note = f"starting with the older revision {content.digest} of {request.cache_name} ({why.reason}): {why}"
+            self._recorder.event(request.pod, "OlderRevision", note, warning=True)
 
     async def _publish_cold(self, request: VolumeRequest, why: TkmError) -> None:
         self._volumes[request.volume_id] = await asyncio.to_thread(self._files.create, _blank(request), ())

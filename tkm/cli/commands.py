@@ -9,7 +9,15 @@ import click
 
 from tkm import __version__
 
-_PATH = click.Path(path_type=Path)
+
+class _Path(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":  # an unset shell variable, which would mean the current directory
+            self.fail("it is empty: write . for the current directory", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+_PATH = _Path(path_type=Path)
 
 output = click.option(
     "-o", "--output", type=click.Choice(["table", "json"]), default="table", help="For people, or for scripts."

@@ -33,7 +33,9 @@ async def run(
         except NoFit as error:
             misfits.append(error)
         else:
-            placements.append(Placement(variants, subdirectory, posixpath.join(location, subdirectory).rstrip("/")))
+            placements.append(
+                Placement(variants, subdirectory, posixpath.normpath(posixpath.join(location, subdirectory)))
+            )
     if not placements:
         raise misfits[0]
     session.warn(f"left out a tree: {misfit}" for misfit in misfits)

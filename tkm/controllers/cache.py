@@ -3,13 +3,13 @@
 import time
 from typing import Any
 
-from tkm.api._cache import AnyCache, TritonKernelCache, TritonKernelCacheCluster
+from tkm.api._cache import AnyCache, TritonKernelCacheCluster
 from tkm.api._core import AgentPod, Heartbeat, Namespace, NodeMetadata
 from tkm.api._delivery import CacheReference, DeliverySpec, TritonKernelCacheDelivery
 from tkm.api._names import delivery_name
 from tkm.api._node_status import TritonKernelCacheNodeStatus
 from tkm.controllers.cache_status import news, status_of
-from tkm.controllers.fleet import agent_scope, live_reports
+from tkm.controllers.fleet import agent_scope, survey
 from tkm.controllers.resolver import Resolution, Resolver
 from tkm.informers import Cache
 from tkm.kube import Key, ObjectMeta, Resource
@@ -17,6 +17,8 @@ from tkm.runtime import Context, Controller, Requeue, changed, generation_change
 
 _FOLD_SECONDS = 1.0
 """The nodes' news of this long make one write of the status."""
+_PATIENCE_SECONDS = 3.0
+"""A registry that answers within this long needs no status that says it is being asked."""
 
 
 class CacheReconciler:
@@ -26,13 +28,16 @@ class CacheReconciler:
     async def reconcile(self, cache: AnyCache, ctx: Context) -> Requeue | None:
         delivery = ctx.cache.get(TritonKernelCacheDelivery, delivery_name(cache.key))
         delivered = delivery.spec.revisions if delivery and delivery.spec.cache.uid == cache.metadata.uid else ()
-        resolution = await self._resolver.resolve(cache, delivered)
+        resolution = self._resolver.resolve(cache, delivered)
 
         wanted = _delivery_for(cache, resolution, ctx.cache)
-        if delivery is None or delivery.spec != wanted.spec:
+        # An agent waits a moment for a Delivery that is absent, and not for one that is empty.
+        if delivery.spec != wanted.spec if delivery else not resolution.is_pending:
             await ctx.client.apply(wanted)
+        if resolution.is_pending and (patience := resolution.since + _PATIENCE_SECONDS - time.monotonic()) > 0:
+            return Requeue(after=patience)
 
-        status = status_of(cache, resolution, live_reports(ctx.cache, cache.spec.node_selector))
+        status = status_of(cache, resolution, survey(ctx.cache, cache.spec.node_selector))
         await ctx.apply_status(cache, status)
         for reason, note, warning in news(cache.status, status):
             ctx.event(cache, reason, note, warning=warning)
@@ -61,17 +66,7 @@ def _delivery_for(cache: AnyCache, resolution: Resolution, cluster: Cache) -> Tr
     return TritonKernelCacheDelivery(metadata=ObjectMeta(name=delivery_name(cache.key)), spec=spec)
 
 
-def cache_controllers(resolver: Resolver, namespace: str) -> list[Controller[Any]]:
-    reconciler = CacheReconciler(resolver)
-    return [
-        _controller(TritonKernelCache, reconciler, namespace),
-        _controller(TritonKernelCacheCluster, reconciler, namespace).watches(
-            Namespace, lambda _, cluster: cluster.list(TritonKernelCacheCluster), when=labels_changed
-        ),
-    ]
-
-
-def _controller(kind: type[AnyCache], reconciler: CacheReconciler, namespace: str) -> Controller[Any]:
+def cache_controller(kind: type[AnyCache], resolver: Resolver, namespace: str) -> Controller[Any]:
     def its_cache(delivery: TritonKernelCacheDelivery, _: Cache) -> list[Key]:
         key = delivery.spec.cache.key
         return [key] if bool(key.namespace) == kind.resource_type.namespaced else []
@@ -79,9 +74,10 @@ def _controller(kind: type[AnyCache], reconciler: CacheReconciler, namespace: st
     def every_cache(_: Resource, cluster: Cache) -> list[AnyCache]:
         return cluster.list(kind)
 
-    agents = agent_scope(namespace)
-    return (
+    agents, reconciler = agent_scope(namespace), CacheReconciler(resolver)
+    controller = (
         Controller(kind, reconciler.reconcile, gone=reconciler.gone, workers=8, when=generation_changed)
+        .triggered_by(resolver.answered)
         .watches(kind, lambda cache, _: [cache], delay=_FOLD_SECONDS)  # mends a status that another changed
         .watches(TritonKernelCacheDelivery, its_cache)
         .watches(TritonKernelCacheNodeStatus, every_cache, delay=_FOLD_SECONDS)
@@ -89,3 +85,6 @@ def _controller(kind: type[AnyCache], reconciler: CacheReconciler, namespace: st
         .watches(AgentPod, every_cache, scope=agents, when=changed(lambda pod: pod.live_node), delay=_FOLD_SECONDS)
         .watches(Heartbeat, every_cache, scope=agents, when=changed(lambda beat: beat.key), delay=_FOLD_SECONDS)
     )
+    if kind is TritonKernelCacheCluster:
+        controller.watches(Namespace, every_cache, when=labels_changed)
+    return controller

@@ -6,15 +6,16 @@ from datetime import UTC, datetime
 
 from tkm.api._cache import AnyCache, CacheStatus, NodeCounts, RevisionSummary, TreeSummary
 from tkm.api._names import delivery_name
-from tkm.api._node_status import CacheOnNode, NodeReport
+from tkm.api._node_status import CacheOnNode
+from tkm.controllers.fleet import Fleet
 from tkm.controllers.resolver import Resolution
 from tkm.kube import Condition, find_condition, stamp_conditions
 
 _NODES_NAMED = 3
 
 
-def status_of(cache: AnyCache, resolution: Resolution, reports: Mapping[str, NodeReport]) -> CacheStatus:
-    before = cache.status or CacheStatus()
+def status_of(cache: AnyCache, resolution: Resolution, fleet: Fleet) -> CacheStatus:
+    before, reports = cache.status or CacheStatus(), fleet.reports
     current = resolution.revisions[0] if resolution.revisions else None
     digest, variants = (current.digest, current.variants) if current else (None, ())
     name = delivery_name(cache.key)
@@ -25,9 +26,9 @@ def status_of(cache: AnyCache, resolution: Resolution, reports: Mapping[str, Nod
     nodes = NodeCounts(
         total=len(reports), ready=counts["Ready"], incompatible=counts["Incompatible"], failed=counts["Failed"]
     )
-    if current:
+    if current and not resolution.is_pending:
         with_gpus = {node for node, report in reports.items() if report.gpus or report.gpu_problem}
-        ready = _ready(nodes, {node: state for node, state in states.items() if node in with_gpus})
+        ready = _ready(nodes, fleet.selected, {node: state for node, state in states.items() if node in with_gpus})
     else:
         ready = Condition.of("Ready", False, resolution.problem.reason, resolution.problem.message)
     conditions = resolution.resolved, resolution.verified, ready, _degraded(states)
@@ -51,13 +52,19 @@ def _is_news(cache: AnyCache, resolved: Condition) -> bool:
     )
 
 
-def _ready(nodes: NodeCounts, on_gpu_nodes: Mapping[str, CacheOnNode]) -> Condition:
+def _ready(nodes: NodeCounts, selected: int, on_gpu_nodes: Mapping[str, CacheOnNode]) -> Condition:
     if waiting := nodes.total - nodes.ready - nodes.incompatible - nodes.failed:
         return Condition.of("Ready", False, "Pulling", f"waiting for {waiting} of {nodes.total} nodes")
     if nodes.ready:
         return Condition.of("Ready", True, "Delivered", f"{nodes.ready} of {nodes.total} nodes hold it")
+    if not selected:
+        return Condition.of(
+            "Ready", True, "NoNodesSelected", "no node matches nodeSelector; one that joins will fetch it"
+        )
+    if not nodes.total:
+        return Condition.of("Ready", True, "NoLiveAgents", "no selected node runs an agent, so none holds it")
     if not on_gpu_nodes:
-        return Condition.of("Ready", True, "NoGPUNodes", "no selected node has a GPU; one that joins will fetch it")
+        return Condition.of("Ready", True, "NoGPUNodes", "no selected agent has a GPU; one that joins will fetch it")
     failed = {node: state for node, state in on_gpu_nodes.items() if state.state == "Failed"}
     return Condition.of("Ready", False, "NodesFailed" if failed else "Incompatible", _name_some(failed or on_gpu_nodes))
 
@@ -94,4 +101,4 @@ def news(before: CacheStatus | None, after: CacheStatus) -> list[tuple[str, str,
     return list(dict.fromkeys(events))
 
 
-_UNREMARKABLE = ("Pulling", "NotRequired", "NotResolved", "NodesFailed")
+_UNREMARKABLE = ("Pulling", "Resolving", "NotRequired", "NotResolved", "NodesFailed")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from tkm.api._core import AgentPod, Heartbeat, NodeMetadata
 from tkm.api._names import AGENT_LABELS
@@ -15,16 +16,21 @@ def agent_scope(namespace: str) -> Scope:
     return Scope(namespace=namespace, labels=AGENT_LABELS)
 
 
-def live_reports(cache: Cache, node_selector: Mapping[str, str]) -> dict[str, NodeReport]:
-    """By node. An agent's pod shows that it lives at no cost in writes; one without a pod sends heartbeats."""
+class Fleet(NamedTuple):
+    selected: int
+    """How many nodes the selector matches."""
+    reports: Mapping[str, NodeReport]
+    """By node, for those of them with a live agent."""
+
+
+def survey(cache: Cache, node_selector: Mapping[str, str]) -> Fleet:
+    """An agent's pod shows that it lives at no cost in writes; one without a pod sends heartbeats."""
+    selected = {node.metadata.name for node in cache.list(NodeMetadata, labels=node_selector or None)}
     live = {pod.live_node for pod in cache.list(AgentPod)}
     live |= {heartbeat.spec.holder_identity for heartbeat in cache.list(Heartbeat)}
-    live &= {node.metadata.name for node in cache.list(NodeMetadata, labels=node_selector or None)}
-    return {
-        reported.metadata.name: reported.status
-        for reported in cache.list(TritonKernelCacheNodeStatus)
-        if reported.metadata.name in live
-    }
+    live &= selected
+    reported = cache.list(TritonKernelCacheNodeStatus)
+    return Fleet(len(selected), {each.metadata.name: each.status for each in reported if each.metadata.name in live})
 
 
 def node_status_controller() -> Controller[TritonKernelCacheNodeStatus]:

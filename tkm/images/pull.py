@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tkm._errors import TkmError
 from tkm._files import remove_tree, write_atomically
+from tkm.caches.kind import Kind
 from tkm.caches.kinds import KINDS
 from tkm.caches.relocate import relocated_files
 from tkm.images.fetch import fetch_tree
@@ -34,9 +35,9 @@ async def pull(
     open_to_all: bool = False,
     progress: Progress | None = None,
 ) -> None:
-    """All is fetched and checked before `destination` changes. What is there already stays as it is."""
+    """All is fetched and checked before `destination` changes. What is there stays, and is relocated."""
     with _staging(destination) as staging:
-        ready: dict[Path, Path] = {}
+        ready: dict[Path, tuple[Path, Kind]] = {}
         for placement in placements:
             for variant in placement.variants:
                 tree = staging / str(len(ready))
@@ -45,7 +46,7 @@ async def pull(
                     tree.chmod(0o777)
                 await fetch_tree(repository, variant, tree, open_to_all=open_to_all, progress=progress)
                 await asyncio.to_thread(_relocate, variant, tree, placement.location)
-                ready[tree] = destination / placement.subdirectory
+                ready[tree] = destination / placement.subdirectory, KINDS[variant.tree.kind]
         _move_in(ready)
 
 
@@ -73,20 +74,26 @@ def _staging(destination: Path) -> Iterator[Path]:
                 path.rmdir()  # only if nothing arrived
 
 
-def _move_in(ready: Mapping[Path, Path]) -> None:
+def _move_in(ready: Mapping[Path, tuple[Path, Kind]]) -> None:
     moved: list[tuple[Path, Path]] = []
 
-    def merge(source: Path, target: Path) -> None:
+    def move(source: Path, target: Path) -> None:
+        moved.append((source, target))
+        source.rename(target)
+
+    def merge(source: Path, target: Path, path: str, kind: Kind) -> None:
         if not os.path.lexists(target):
-            moved.append((source, target))
-            source.rename(target)
+            move(source, target)
         elif source.is_dir() and target.is_dir():
             for name in os.listdir(source):
-                merge(source / name, target / name)
+                merge(source / name, target / name, f"{path}/{name}".lstrip("/"), kind)
+        elif kind.rewrites(path) and target.is_file() and target.read_bytes() != source.read_bytes():
+            move(target, source.with_name(f"replaced-{len(moved)}"))  # it names another location
+            move(source, target)
 
     try:
-        for source, target in ready.items():
-            merge(source, target)
+        for source, (target, kind) in ready.items():
+            merge(source, target, "", kind)
     except BaseException:
         for source, target in reversed(moved):
             with contextlib.suppress(OSError):

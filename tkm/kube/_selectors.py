@@ -1,8 +1,11 @@
 """Label selectors, which can be sent to the server or judged here."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import Field
+
+from tkm.kube._crd import Rule
 from tkm.kube._model import Model
 
 
@@ -33,12 +36,18 @@ class LabelRequirement(Model):
         return self.key if self.operator == "Exists" else f"!{self.key}"
 
 
+_HAS_VALUES = Rule(
+    "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+    "In and NotIn need values, and the other operators take none",
+)
+
+
 class LabelSelector(Model):
     """Selects objects whose labels meet every term. With no terms it selects all."""
 
     match_labels: Mapping[str, str] = {}
     """Labels that must have these values."""
-    match_expressions: tuple[LabelRequirement, ...] = ()
+    match_expressions: Annotated[tuple[Annotated[LabelRequirement, _HAS_VALUES], ...], Field(max_length=64)] = ()
     """Further conditions."""
 
     def matches(self, labels: Mapping[str, str]) -> bool:

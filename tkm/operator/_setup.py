@@ -1,7 +1,8 @@
 """Puts TKM's controllers into a manager."""
 
 from tkm._config import Config
-from tkm.controllers.cache import cache_controllers
+from tkm.api import TritonKernelCache, TritonKernelCacheCluster
+from tkm.controllers.cache import cache_controller
 from tkm.controllers.fleet import heartbeat_controller, node_status_controller
 from tkm.controllers.resolver import Resolver
 from tkm.runtime import Manager
@@ -10,8 +11,9 @@ from tkm.runtime import Manager
 def add_controllers(manager: Manager, *, namespace: str | None = None, config: Config | None = None) -> None:
     """Makes `manager` a TKM operator as well. `namespace` is where the agents run, by default the client's."""
     config, namespace = config or Config(), namespace or manager.client.namespace
-    resolver = Resolver(config._network(), config._limits())
-    for controller in cache_controllers(resolver, namespace):
-        manager.add(controller)
+    for kind in (TritonKernelCache, TritonKernelCacheCluster):
+        resolver = Resolver(config._network(), config._limits())
+        manager.add_task(resolver.run)
+        manager.add(cache_controller(kind, resolver, namespace))
     manager.add(node_status_controller())
     manager.add(heartbeat_controller(namespace))

@@ -240,12 +240,17 @@ spec:
                   matchExpressions:
                     description: Further conditions.
                     type: array
+                    maxItems: 64
                     items:
                       description: A condition on one label.
                       type: object
                       required:
                       - key
                       - operator
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and the other operators take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                          > 0)
                       properties:
                         key:
                           description: The label's key.
