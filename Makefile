@@ -9,7 +9,7 @@ IMAGE = $(or $(IMG),tkm:0.1.0)
 export IMG OVERLAY KUBECTL FORCE
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test e2e generate lock build docker-build docker-push install uninstall deploy undeploy build-installer
+.PHONY: help demo test e2e bench generate lock build docker-build docker-push install uninstall deploy undeploy build-installer
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
@@ -22,6 +22,9 @@ test: .venv/ready ## Run ruff, mypy, the import contracts and the tests; ARGS go
 
 e2e: .venv/ready ## Install on two real nodes and test there; needs root
 	@$(NOX) -s e2e -- $(ARGS)
+
+bench: .venv/ready ## Measure speed and memory beside the peers; ARGS=--help lists the suites
+	@$(NOX) -s bench -- $(ARGS)
 
 generate: .venv/ready ## Rewrite the files that are derived from the source
 	@$(NOX) -s generate

@@ -25,7 +25,7 @@ def lint(session):
 @nox.session
 def tests(session):
     """Arguments after -- go to pytest."""
-    python(session, "-m", "pytest", "--numprocesses=3", *session.posargs)
+    python(session, "-m", "pytest", "--numprocesses=3", "--dist=loadfile", *session.posargs)
 
 
 @nox.session
@@ -36,6 +36,11 @@ def demo(session):
 @nox.session
 def e2e(session):
     python(session, "-m", "e2e", *session.posargs)
+
+
+@nox.session
+def bench(session):
+    python(session, "-m", "benchmarks", *session.posargs)
 
 
 @nox.session

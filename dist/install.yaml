@@ -999,6 +999,7 @@ rules:
   - tritonkernelcaches/status
   - tritonkernelcacheclusters/status
   verbs:
+  - get
   - patch
 - apiGroups:
   - tkm.io

@@ -1,12 +1,10 @@
 """What the operator's and the agent's processes share: flags, logging, signals and exit codes."""
 
 import argparse
-import asyncio
 import gc
 import json
 import logging
 import os
-import signal
 import socket
 import sys
 import tempfile
@@ -17,7 +15,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import uvloop
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from tkm import __version__
@@ -25,7 +22,7 @@ from tkm._config import Config, Logging
 from tkm._errors import TkmError
 from tkm.kube import Client, KubeError
 from tkm.kube._log import Line
-from tkm.runtime import LeadershipLost, MetricsServer
+from tkm.runtime import LeadershipLost, MetricsServer, run_until_signalled
 
 
 @dataclass(frozen=True)
@@ -83,7 +80,7 @@ def run(parser: Flags, serve: Callable[[Daemon], Coroutine[Any, Any, None]]) -> 
                 update={"registries": config.registries.model_copy(update={"ca_files": ca_files})}
             )
         _configure_logging(config.logging)
-        uvloop.run(_serve_until_signalled(parser.prog, flags, config, serve))
+        run_until_signalled(_connect_and_serve(parser.prog, flags, config, serve))
     except* (TkmError, KubeError, LeadershipLost) as errors:
         error: BaseException = errors
         while isinstance(error, BaseExceptionGroup):
@@ -92,7 +89,7 @@ def run(parser: Flags, serve: Callable[[Daemon], Coroutine[Any, Any, None]]) -> 
         sys.exit(1)
 
 
-async def _serve_until_signalled(
+async def _connect_and_serve(
     program: str, flags: argparse.Namespace, config: Config, serve: Callable[[Daemon], Coroutine[Any, Any, None]]
 ) -> None:
     registry = CollectorRegistry()
@@ -101,13 +98,7 @@ async def _serve_until_signalled(
         async with Client.from_environment(field_manager=program, kubeconfig=flags.kubeconfig) as client:
             probes = None if flags.health_probe_bind_address == "0" else flags.health_probe_bind_address
             gc.freeze()  # all that was imported is here to stay, so collections need not look at it
-            daemon = Daemon(flags, config, client, probes, _metrics_server(flags, stack), registry)
-            serving = asyncio.create_task(serve(daemon))
-            for number in (signal.SIGTERM, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
-            await asyncio.wait([serving])
-            if not serving.cancelled():
-                serving.result()
+            await serve(Daemon(flags, config, client, probes, _metrics_server(flags, stack), registry))
 
 
 def _metrics_server(flags: argparse.Namespace, stack: ExitStack) -> MetricsServer | None:

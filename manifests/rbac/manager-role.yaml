@@ -8,7 +8,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [tkm.io]
     resources: [tritonkernelcaches/status, tritonkernelcacheclusters/status]
-    verbs: [patch]
+    verbs: [get, patch]
   - apiGroups: [tkm.io]
     resources: [tritonkernelcachedeliveries]
     verbs: [list, watch, create, patch, delete]

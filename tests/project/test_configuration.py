@@ -1,8 +1,11 @@
+import re
 import subprocess
 import sys
 
 import pytest
+import yaml
 
+from harness.generate import ROOT
 from tkm._config import BadConfig, Config
 
 
@@ -48,3 +51,8 @@ def test_a_bad_start_is_one_line(tmp_path, control_plane, module):
         done = subprocess.run([sys.executable, "-m", module, *own, *flags], capture_output=True, text=True, check=False)
         assert (done.returncode, len(done.stderr.splitlines())) == (1, 1), done.stderr
         assert complaint in done.stderr
+
+
+def test_the_manual_shows_every_key_with_its_default():
+    shown = re.search(r"defaults:\n\n```yaml\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.S)[1]
+    assert yaml.safe_load(shown) == Config().model_dump(mode="json")

@@ -1,6 +1,7 @@
 """A store that follows the server, and tells handlers what changed."""
 
 import asyncio
+import inspect
 import random
 import time
 from collections.abc import Callable
@@ -78,6 +79,8 @@ class Informer(Generic[R]):
 
         Handlers run in line, after the store has changed. They should only note work for later.
         """
+        if inspect.iscoroutinefunction(handler):
+            raise TypeError("a handler must be a plain function: let it note the key, and do the work in a Controller")
         self._handlers = [*self._handlers, handler]
         for obj in self.store.list():
             self._tell([handler], Change(obj.key, None, obj, replayed=True))

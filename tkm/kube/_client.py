@@ -12,7 +12,7 @@ from tkm import __version__
 from tkm.kube import _discovery
 from tkm.kube._credentials import Cluster
 from tkm.kube._decode import Undecodable, decode_object
-from tkm.kube._errors import DecodeError, NotFound
+from tkm.kube._errors import Conflict, DecodeError, NotFound
 from tkm.kube._listwatch import list_all
 from tkm.kube._model import Json
 from tkm.kube._resource import R, Resource, ResourceWithStatus, S, type_of
@@ -21,6 +21,7 @@ from tkm.kube._transport import Transport
 from tkm.kube._writes import write_observer
 
 _APPLY = "application/apply-patch+yaml"
+_STATUS_TRIES = 5
 _SERVER_OWNED = ("resourceVersion", "generation", "creationTimestamp", "deletionTimestamp")
 
 
@@ -109,18 +110,29 @@ class Client:
         return await self._write(obj, "PATCH", path, body, _APPLY)
 
     async def apply_status(self, obj: ResourceWithStatus[S], status: S) -> None:
-        """Server-side apply of the status. It never lands on a later object of the same name."""
+        """Server-side apply of the status. If a later object has taken the name, it raises `Conflict`.
+
+        It needs `get` and `patch` on the status subresource.
+        """
         await self._apply_status(obj, status.to_json())
 
     async def _apply_status(self, obj: Resource, status: Json) -> None:
-        served_as, metadata = obj.resource_type, obj.metadata
-        body = {
-            "apiVersion": served_as.api_version,
-            "kind": served_as.kind,
-            "metadata": {"name": metadata.name, "uid": metadata.uid or None},
-            "status": status,
-        }
-        await self._write(obj, "PATCH", f"{_path(obj)}/status{self._as_manager}&force=true", body, _APPLY)
+        # The server ignores a UID in a custom object's status, so only the version can tell the two apart.
+        served_as, path, metadata = obj.resource_type, f"{_path(obj)}/status", obj.metadata
+        for tries_left in reversed(range(_STATUS_TRIES)):
+            body = {
+                "apiVersion": served_as.api_version,
+                "kind": served_as.kind,
+                "metadata": {"name": metadata.name, "resourceVersion": metadata.resource_version},
+                "status": status,
+            }
+            try:
+                await self._write(obj, "PATCH", f"{path}{self._as_manager}&force=true", body, _APPLY)
+                return
+            except Conflict:
+                metadata = decode_object(Resource, await self._transport.call("GET", path)).metadata
+                if metadata.uid != obj.metadata.uid or not tries_left:
+                    raise
 
     async def patch(
         self,

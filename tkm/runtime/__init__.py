@@ -16,6 +16,7 @@ from tkm.runtime._predicates import (
     resource_version_changed,
 )
 from tkm.runtime._queue import Backoff
+from tkm.runtime._signals import run_until_signalled
 
 __all__ = [
     "Admission",
@@ -40,4 +41,5 @@ __all__ = [
     "generation_changed",
     "labels_changed",
     "resource_version_changed",
+    "run_until_signalled",
 ]

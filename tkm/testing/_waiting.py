@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import TypeVar
+from typing import TypeVar, overload
 
 from tkm.kube import NotFound
 from tkm.runtime import Manager
@@ -12,6 +12,10 @@ from tkm.runtime import Manager
 T = TypeVar("T")
 
 
+@overload
+async def eventually(check: Callable[[], Awaitable[T]], *, timeout: float = 30) -> T: ...
+@overload
+async def eventually(check: Callable[[], T], *, timeout: float = 30) -> T: ...
 async def eventually(check: Callable[[], T | Awaitable[T]], *, timeout: float = 30) -> T:
     """Calls `check` until it gives something true, and returns that. A failed assert or a 404 means not yet."""
     loop = asyncio.get_running_loop()

@@ -1,0 +1,67 @@
+"""Three controllers do one job on a real API server: give each of many objects a status."""
+
+import asyncio
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.library.model import Item, ItemSpec
+from harness.api import admin_token
+from tkm.kube import ObjectMeta, generate_crd
+from tkm.testing import ControlPlane
+
+PEERS = ("bare", "tkm", "kopf")
+
+
+async def fill(plane, count):
+    async def create(numbers):
+        for number in numbers:
+            metadata = ObjectMeta(name=f"item-{number}", namespace="default", labels={"app": "bench"})
+            await client.create(Item(metadata=metadata, spec=ItemSpec(image=f"example.com/item:{number}", size=number)))
+
+    async with plane.client() as client:
+        await asyncio.gather(*(create(range(start, count, 8)) for start in range(8)))
+
+
+def measure(plane, peer, count, stamp):
+    """Each run writes another `stamp`, so that every object needs a write."""
+    account = plane.directory / "account"
+    account.mkdir(exist_ok=True)
+    for name, text in {
+        "token": admin_token(plane),
+        "ca.crt": plane.ca_file.read_text(),
+        "namespace": "default",
+    }.items():
+        (account / name).write_text(text)
+    # Not as a module, which would import this package, and with it the library, into every peer.
+    script = Path(__file__).with_name(f"with_{peer}.py")
+    command = [sys.executable, script, plane.url, account, str(count), stamp]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[-3000:]
+    result = json.loads(done.stdout)
+    print(f"  {peer:5} {count} objects: {result}", flush=True)
+    return result
+
+
+def on_objects(count, peers, rounds):
+    with ControlPlane() as plane:
+        plane.install_crds(generate_crd(Item))
+        asyncio.run(fill(plane, count))
+        if rounds > 1:
+            measure(plane, "bare", count, "warm-up")  # so that no peer starts on objects without a status
+        runs = [{peer: measure(plane, peer, count, f"{peer}-{number}") for peer in peers} for number in range(rounds)]
+    return {
+        peer: {figure: statistics.median(run[peer][figure] for run in runs) for figure in runs[0][peer]}
+        for peer in peers
+    }
+
+
+def run(options):
+    usual = on_objects(5000, options.peers or PEERS, options.rounds)
+    large = {} if options.quick else on_objects(50_000, ["tkm"], 1)
+    for peer, figures in usual.items():
+        cpu, megabytes = figures["cpu"], figures["megabytes"]
+        print(f"{peer:5} {cpu:6.2f} s {megabytes:5.0f} MB   tkm takes {usual['tkm']['cpu'] / cpu:.3f} times its CPU")
+    return {"5000": usual, "50000": large}

@@ -1,0 +1,125 @@
+"""Webhooks, called by the real API server."""
+
+import asyncio
+import base64
+import contextlib
+import copy
+import ssl
+
+import aiohttp
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.widgets import Widget
+from tkm._certificates import issue
+from tkm.kube import ApiError, Forbidden, Resource
+from tkm.runtime import Denied, Webhook, WebhookServer, _http
+from tkm.runtime._admission import json_patch
+from tkm.testing import eventually
+from tkm.testing._process import free_port
+
+HOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+
+
+class BareWidget(Resource, api_version="test.tkm.io/v1", kind="Widget"):
+    pass
+
+
+async def admit(request):
+    if request.object.metadata.name == "denied":
+        raise Denied("not that name")
+    if request.object.metadata.name == "bug":
+        raise ZeroDivisionError("a secret")
+    request.draft["metadata"].setdefault("labels", {})["test.tkm.io/by"] = request.user["username"]
+
+
+@pytest.fixture
+def serve(manage, tmp_path):
+    @contextlib.asynccontextmanager
+    async def serving(pair):
+        address = f"127.0.0.1:{free_port()}"
+        server = WebhookServer([Webhook("/admit", BareWidget, admit)], cert_dir=pair.write(tmp_path), address=address)
+        async with manage(webhooks=server) as manager:
+            yield manager, f"https://{address}/admit"
+
+    return serving
+
+
+async def post(url, trusting, **options):
+    trust = ssl.create_default_context(cadata=trusting.certificate.decode())
+    async with aiohttp.ClientSession() as session, session.post(url, ssl=trust, **options) as response:
+        return response.status
+
+
+async def test_it_mutates_keeps_unknown_fields_denies_and_survives_a_bug(widgets, client, serve):
+    pair = issue("hooks", ["127.0.0.1"])
+    async with serve(pair) as (manager, url):
+        hook = {
+            "name": "widgets.test.tkm.io",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"url": url, "caBundle": base64.b64encode(pair.certificate).decode()},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": widgets.namespace}},
+            "rules": [{"apiGroups": ["test.tkm.io"], "apiVersions": ["*"], "resources": ["*"], "operations": ["*"]}],
+        }
+        await client.request("POST", HOOKS, {"metadata": {"name": widgets.namespace}, "webhooks": [hook]})
+
+        async def labelled():
+            await widgets.delete("a")
+            return (await widgets.put("a", size=5, colour="x" * 1_400_000)).metadata.labels
+
+        assert await eventually(labelled) == {"test.tkm.io/by": "admin"}
+        assert (await client.get(Widget, "a", namespace=widgets.namespace)).spec.size == 5
+        with pytest.raises(Forbidden, match="not that name"):
+            await widgets.put("denied")
+        with pytest.raises(ApiError, match="denied the request: the webhook failed with ZeroDivisionError: see"):
+            await widgets.put("bug")
+        assert manager.count("controller_runtime_webhook_panics_total") == 1
+        await client.request("DELETE", f"{HOOKS}/{widgets.namespace}")
+        assert (await post(url, pair, data="[]"), await post(url, pair, data=b" " * (7 << 20 | 1))) == (400, 413)
+
+
+async def test_a_new_certificate_is_served_and_a_mismatched_pair_is_not(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(_http, "CERTIFICATE_POLL_SECONDS", 0.02)
+    old, new = issue("old", ["127.0.0.1"]), issue("new", ["127.0.0.1"])
+    async with serve(old) as (manager, url):
+        (tmp_path / "tls.crt").write_bytes(new.certificate)
+        await eventually(lambda: manager.count("certwatcher_read_certificate_errors_total"))
+        assert await post(url, old) == 400
+
+        async def serves_the_new_one():
+            return await asyncio.gather(post(url, new), return_exceptions=True) == [400]
+
+        new.write(tmp_path)
+        await eventually(serves_the_new_one)
+
+
+def patched(document, operations):
+    root = {"": copy.deepcopy(document)}
+    for operation in operations:
+        *parents, last = [step.replace("~1", "/").replace("~0", "~") for step in operation["path"].split("/")]
+        holder = root
+        for step in parents:
+            holder = holder[int(step) if isinstance(holder, list) else step]
+        at = last if isinstance(holder, dict) else len(holder) if last == "-" else int(last)
+        if operation["op"] == "remove":
+            del holder[at]
+        elif operation["op"] == "add" and isinstance(holder, list):
+            holder.insert(at, operation["value"])
+        else:
+            holder[at] = operation["value"]
+    return root[""]
+
+
+documents = st.recursive(
+    st.sampled_from([None, True, 1, 0, "a"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["a", "b/c", "~1", ""]), inner),
+    max_leaves=10,
+)
+
+
+@given(documents, documents)
+def test_a_patch_turns_the_old_into_the_new(old, new):
+    assert patched(old, json_patch(old, new)) == new
+    assert list(json_patch(old, old)) == []

@@ -1,0 +1,67 @@
+import pytest
+
+from harness.proxy import reply
+from harness.widgets import Widgets
+from tkm.runtime import _events
+from tkm.runtime._events import Correlator, Occurrence
+from tkm.testing import eventually
+
+MINUTE = 60
+
+
+def occurrence(note="note", name="a"):
+    return Occurrence.of(Widgets(None, "n").draft(name), "Reason", note, warning=False)
+
+
+@pytest.fixture
+def stored(client, namespace):
+    async def read():
+        return (await client.request("GET", f"/apis/events.k8s.io/v1/namespaces/{namespace}/events"))["items"]
+
+    return read
+
+
+async def test_repeats_make_one_series_and_long_text_is_cut_by_bytes(widgets, manage, stored):
+    widget = await widgets.put("a")
+    async with manage() as manager:
+        manager.recorder.event(widget, "R" * 200, "é" * 2000, warning=True)
+        await eventually(stored)
+        manager.recorder.event(widget, "R" * 200, "é" * 2000, warning=True)
+    (event,) = await stored()
+    assert (event["series"]["count"], event["type"], event["regarding"]["uid"]) == (2, "Warning", widget.metadata.uid)
+    assert (event["reason"], event["note"]) == ("R" * 128, "é" * 512)
+
+
+async def test_recording_outlasts_an_outage_and_drops_what_does_not_fit(
+    widgets, manage, stored, api_proxy, monkeypatch, caplog
+):
+    monkeypatch.setattr(_events, "_RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(_events, "_BACKLOG", 2)
+    api_proxy.inject(reply(503), times=11)
+    async with manage() as manager:
+        for name in "abc":
+            manager.recorder.event(widgets.draft(name), "Reason", "note")
+        await eventually(lambda: len(api_proxy.seen) == 13)
+    assert len(await stored()) == 2
+    assert "dropping one" in caplog.text
+
+
+def test_a_series_is_refreshed_every_half_hour_and_closed_when_idle():
+    correlator, written = Correlator(), []
+    for minute in range(60):
+        due = [correlator.occur(occurrence(), minute * MINUTE)] if minute < 40 else []
+        for series in filter(None, [*due, *correlator.due(minute * MINUTE)]):
+            series.written_count = series.count
+            written.append((minute, series.count))
+    assert written == [(0, 1), (1, 2), (30, 31), (45, 40)]
+    assert correlator.occur(occurrence(), 61 * MINUTE).count == 1
+
+
+def test_an_object_gets_25_events_and_then_one_every_five_minutes():
+    correlator = Correlator()
+    assert sum(bool(correlator.occur(occurrence(str(n)), 0)) for n in range(40)) == 25
+    assert correlator.occur(occurrence(name="another"), 0)
+    assert sum(bool(correlator.occur(occurrence(f"later {n}"), 5 * MINUTE)) for n in range(5)) == 1
+    for number in range(5000):
+        correlator.occur(occurrence(name=str(number)), 6 * MINUTE)
+    assert len(correlator._series) == len(correlator._allowance) == 4096
