@@ -5,6 +5,7 @@ It has a thread of its own, so it keeps serving while a test blocks. A fault is 
 """
 
 import asyncio
+import contextlib
 import logging
 import ssl
 import threading
@@ -214,3 +215,24 @@ class FaultProxy:
 
 
 _QUIET = logging.Logger("fault proxy", logging.CRITICAL)  # it is sent TLS on purpose, and cuts its own connections
+
+
+@contextlib.asynccontextmanager
+async def tunnelling_proxy(leads_to):
+    """A CONNECT proxy that leads to one port on loopback, whatever it is asked for. Gives its URL and what it heard."""
+    heard = []
+
+    async def pump(reader, writer):
+        with contextlib.suppress(OSError), contextlib.closing(writer):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+                await writer.drain()
+
+    async def serve(reader, writer):
+        heard.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", leads_to)
+        writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        await asyncio.gather(pump(reader, to_server), pump(from_server, writer))
+
+    with contextlib.closing(await asyncio.start_server(serve, "127.0.0.1", 0)) as server:
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", heard

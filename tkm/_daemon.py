@@ -1,7 +1,6 @@
 """What the operator's and the agent's processes share: flags, logging, signals and exit codes."""
 
 import argparse
-import gc
 import json
 import logging
 import os
@@ -97,7 +96,6 @@ async def _connect_and_serve(
     with ExitStack() as stack:
         async with Client.from_environment(field_manager=program, kubeconfig=flags.kubeconfig) as client:
             probes = None if flags.health_probe_bind_address == "0" else flags.health_probe_bind_address
-            gc.freeze()  # all that was imported is here to stay, so collections need not look at it
             await serve(Daemon(flags, config, client, probes, _metrics_server(flags, stack), registry))
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from harness.api import admin_token, kubeconfig_via
-from harness.proxy import hang, reply, reset
+from harness.proxy import Gate, cut_after, hang, reply, reset, tunnelling_proxy
 from harness.widgets import Widget, WidgetStatus
 from tkm._certificates import issue
 from tkm.kube import (
@@ -176,6 +176,7 @@ async def test_kubeconfigs_merge_and_an_unknown_context_lists_the_known(control_
         (reply(429, Retry_After="3600"), None, "GET", 1, TooManyRequests),
         (reply(503), None, "GET", 1, ApiError),
         (reset, 3, "GET", 4, None),
+        (cut_after(10), 1, "GET", 2, None),
         (reset, 1, "POST", 1, TransportError),
     ],
 )
@@ -237,3 +238,40 @@ async def test_an_apply_claims_only_the_fields_that_were_set(widgets, proxied, a
     assert (sent.headers["Content-Type"], sent.query["fieldManager"]) == ("application/apply-patch+yaml", "proxied")
     with pytest.raises(Conflict):
         await proxied.apply(widgets.draft("a", size=8), force=False)
+
+
+async def test_through_a_proxy_that_wants_a_login(control_plane, tmp_path):
+    config = json.loads(control_plane.kubeconfig.read_text())
+    async with tunnelling_proxy(int(control_plane.url.rpartition(":")[2])) as (url, heard):
+        via = {
+            "server": "https://api.test",
+            "tls-server-name": "localhost",
+            "proxy-url": url.replace("//", "//a:b%40@"),
+        }
+        config["clusters"][0]["cluster"] |= via
+        (tmp_path / "kubeconfig").write_text(json.dumps(config))
+        async with Client.from_environment(field_manager="test", kubeconfig=tmp_path / "kubeconfig") as client:
+            assert [await whoami(client), await whoami(client)] == ["admin", "admin"]
+    assert heard == [
+        "CONNECT api.test:443 HTTP/1.1\r\nHost: api.test:443\r\nProxy-Authorization: Basic YTpiQA==\r\n\r\n"
+    ]
+
+
+async def test_a_server_that_is_not_the_one_trusted_and_a_path_that_is_not_one(control_plane, connect, client):
+    async with connect(server=control_plane.url) as without_the_ca:
+        with pytest.raises(TransportError, match="certificate verify failed"):
+            await whoami(without_the_ca)
+    with pytest.raises(ValueError, match="URL-encoded"):
+        await client.request("GET", "/version HTTP/1.1\r\nX: y")
+    with pytest.raises(ConfigError, match="write https://HOST:PORT"):
+        connect(server="https://host:port")
+
+
+async def test_a_cancelled_call_leaves_its_answer_to_no_other(proxied, api_proxy):
+    gate = api_proxy.inject(Gate())
+    abandoned = asyncio.create_task(proxied.request("GET", "/version"))
+    await eventually(lambda: gate.waiting)
+    abandoned.cancel()
+    await asyncio.wait([abandoned])
+    gate.open()
+    assert await whoami(proxied) == "admin"

@@ -17,7 +17,6 @@ from harness.widgets import QUICK, ConfigMap, Widget, Widgets
 from tkm.informers import Scope, Timing
 from tkm.informers._reflector import Backoff
 from tkm.kube import Client, Key, Model, ObjectMeta, Resource, _listwatch, generate_crd
-from tkm.kube._transport import _keepalive_socket
 from tkm.testing import ControlPlane, eventually
 
 
@@ -209,7 +208,7 @@ def test_backoff_doubles_to_a_cap_with_jitter_and_starts_over_after_two_quiet_mi
     assert backoff.pause(now + 120) <= 1.6
 
 
-async def test_a_silent_connection_is_noticed_and_resumed(widgets, api_proxy, follow):
+async def test_a_silent_connection_is_noticed_and_resumed(widgets, api_proxy, proxied, follow):
     informer, _ = await follow(timing=replace(QUICK, idle_limit=1))
     await watching(api_proxy)
     api_proxy.silence_watches()
@@ -218,8 +217,8 @@ async def test_a_silent_connection_is_noticed_and_resumed(widgets, api_proxy, fo
     await eventually(lambda: names(informer) == ["unheard"])
     assert len(watches(api_proxy)) > 1
     assert len(lists(api_proxy)) == 1
-    with _keepalive_socket((socket.AF_INET, socket.SOCK_STREAM, 0, "", None)) as made:
-        assert made.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+    (watch,) = await eventually(lambda: proxied._transport._pool._busy)
+    assert watch.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
 
 
 async def test_a_busy_watch_that_the_server_never_ends_has_a_deadline(widgets, api_proxy, follow):

@@ -71,7 +71,7 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        await self._transport.close()
+        self._transport.close()
 
     async def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R:
         return decode_object(kind, await self._transport.call("GET", type_of(kind).path(name, namespace)))

@@ -54,7 +54,7 @@ class Access:
     """An identity made ready for requests."""
 
     identity: Identity
-    headers: dict[str, str] = field(repr=False)
+    header: str = field(repr=False)
     context: ssl.SSLContext
     stale_at: float
 
@@ -102,8 +102,8 @@ class Credentials:
                 context = stale.context
             else:
                 context = await asyncio.to_thread(identity.tls.context)
-            headers = {"Authorization": identity.authorization} if identity.authorization else {}
-            self._access = Access(identity, headers, context, time.monotonic() + identity.lifetime)
+            header = f"Authorization: {identity.authorization.strip()}\r\n" if identity.authorization else ""
+            self._access = Access(identity, header, context, time.monotonic() + identity.lifetime)
             return self._access
 
 

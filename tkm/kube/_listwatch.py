@@ -3,10 +3,9 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
 
-import aiohttp
-
 from tkm.kube._decode import Bookmark, Change, Page, decode_event, decode_page
 from tkm.kube._errors import Gone, TransportError
+from tkm.kube._http import Connection
 from tkm.kube._resource import R, type_of
 from tkm.kube._transport import Transport
 
@@ -52,37 +51,34 @@ async def watch(
         "resourceVersion": resource_version,
         "timeoutSeconds": str(seconds),
     }
-    response = await transport.stream(path, {**query, **options})
-    guard = _SilenceGuard(response, idle_limit, seconds + min(idle_limit, 30))
-    try:
-        yield None
-        unfinished: list[bytes] = []
-        while chunk := await response.content.readany():
-            guard.heard()
-            *lines, rest = chunk.split(b"\n")
-            if lines and unfinished:
-                lines[0] = b"".join([*unfinished, lines[0]])
-                unfinished.clear()
-            if rest:
-                unfinished.append(rest)
-            for line in lines:
-                if line:
-                    yield decode_event(kind, line)
-        if unfinished:
-            raise TransportError(f"the watch of {type_of(kind)} ended in the middle of an event")
-    except (aiohttp.ClientError, OSError) as error:
-        raise transport.failure("GET", path, error) from error
-    finally:
-        guard.cancel()
-        response.close()
+    async with transport.stream(path, {**query, **options}) as connection:
+        guard = _SilenceGuard(connection, idle_limit, seconds + min(idle_limit, 30))
+        try:
+            yield None
+            unfinished: list[bytes] = []
+            while chunk := await connection.read_some():
+                guard.heard()
+                *lines, rest = chunk.split(b"\n")
+                if lines and unfinished:
+                    lines[0] = b"".join([*unfinished, lines[0]])
+                    unfinished.clear()
+                if rest:
+                    unfinished.append(rest)
+                for line in lines:
+                    if line:
+                        yield decode_event(kind, line)
+            if unfinished:
+                raise TransportError(f"the watch of {type_of(kind)} ended in the middle of an event")
+        finally:
+            guard.cancel()
 
 
 class _SilenceGuard:
     """Fails a stream that goes quiet or outlives its timeout, with one timer rather than one for each read."""
 
-    def __init__(self, response: aiohttp.ClientResponse, idle_limit: float, lifetime: float) -> None:
+    def __init__(self, connection: Connection, idle_limit: float, lifetime: float) -> None:
         self._loop = asyncio.get_running_loop()
-        self._response = response
+        self._connection = connection
         self._idle_limit = idle_limit
         self._heard_at = self._loop.time()
         self._ends_at = self._heard_at + lifetime
@@ -99,4 +95,4 @@ class _SilenceGuard:
         if self._loop.time() < due:
             self._timer = self._loop.call_at(due, self._check)
         else:
-            self._response.content.set_exception(TimeoutError())
+            self._connection.close(TimeoutError())

@@ -1,6 +1,7 @@
 """The one piece that owns the process, for programs that are nothing but an operator."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Coroutine
 from typing import Any
@@ -19,4 +20,5 @@ def run_until_signalled(main: Coroutine[Any, Any, object]) -> None:
         if not task.cancelled():
             task.result()
 
+    gc.freeze()  # all that was imported is here to stay, so collections need not look at it
     uvloop.run(supervise())
