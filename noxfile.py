@@ -25,6 +25,7 @@ def lint(session):
 @nox.session
 def tests(session):
     """Arguments after -- go to pytest."""
+    python(session, "-c", "from harness.workloads import torch_python; torch_python()")  # outside any test's timeout
     python(session, "-m", "pytest", "--numprocesses=3", "--dist=loadfile", *session.posargs)
 
 
@@ -41,6 +42,11 @@ def e2e(session):
 @nox.session
 def bench(session):
     python(session, "-m", "benchmarks", *session.posargs)
+
+
+@nox.session(name="gpu-check")
+def gpu_check(session):
+    python(session, "-m", "harness.gpu_check")
 
 
 @nox.session

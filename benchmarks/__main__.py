@@ -6,7 +6,7 @@ import json
 
 from harness.generate import ROOT
 
-SUITES = ("library",)
+SUITES = ("library", "images")
 RESULTS = ROOT / "build/benchmarks"
 
 parser = argparse.ArgumentParser("make bench ARGS=")

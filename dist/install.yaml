@@ -225,9 +225,21 @@ spec:
                 items:
                   description: A digest that pods can have.
                   properties:
+                    builtFor:
+                      description: The workload images that compiled it, where that
+                        was recorded.
+                      items:
+                        type: string
+                      type: array
                     digest:
                       description: The image's digest.
                       type: string
+                    warnings:
+                      description: What is odd about the image, such as a label that
+                        disagrees with its content.
+                      items:
+                        type: string
+                      type: array
                   required:
                   - digest
                   type: object
@@ -269,10 +281,14 @@ spec:
                       description: The variable that points the compiler at it.
                       type: string
                     kind:
-                      description: The kind of cache, such as triton.
+                      description: triton, inductor, vllm or opaque.
                       type: string
                     name:
                       description: What a volume asks for it by.
+                      type: string
+                    path:
+                      description: For an opaque tree, where it was captured, and
+                        so where it must be mounted.
                       type: string
                   required:
                   - name
@@ -430,6 +446,10 @@ spec:
                           tree:
                             description: One cache directory.
                             properties:
+                              builtFor:
+                                description: The image of the workload that compiled
+                                  it, if that was recorded.
+                                type: string
                               cudaMajor:
                                 description: The major CUDA version that a driver
                                   must run.
@@ -442,15 +462,23 @@ spec:
                                 default: 0
                                 description: How many files it holds.
                                 type: integer
+                              graphs:
+                                default: 0
+                                description: How many compiled graphs it holds.
+                                type: integer
                               kernels:
                                 default: 0
                                 description: How many compiled kernels it holds.
                                 type: integer
                               kind:
-                                description: The kind of cache, such as triton.
+                                description: triton, inductor, vllm or opaque.
                                 type: string
                               name:
                                 description: What pods ask for it by.
+                                type: string
+                              path:
+                                description: For an opaque tree, where it was captured,
+                                  and so where it must be mounted.
                                 type: string
                               size:
                                 default: 0
@@ -473,6 +501,11 @@ spec:
                         - layers
                         - prefix
                         type: object
+                      type: array
+                    warnings:
+                      description: What is odd about the image.
+                      items:
+                        type: string
                       type: array
                   required:
                   - repository
@@ -791,9 +824,21 @@ spec:
                 items:
                   description: A digest that pods can have.
                   properties:
+                    builtFor:
+                      description: The workload images that compiled it, where that
+                        was recorded.
+                      items:
+                        type: string
+                      type: array
                     digest:
                       description: The image's digest.
                       type: string
+                    warnings:
+                      description: What is odd about the image, such as a label that
+                        disagrees with its content.
+                      items:
+                        type: string
+                      type: array
                   required:
                   - digest
                   type: object
@@ -835,10 +880,14 @@ spec:
                       description: The variable that points the compiler at it.
                       type: string
                     kind:
-                      description: The kind of cache, such as triton.
+                      description: triton, inductor, vllm or opaque.
                       type: string
                     name:
                       description: What a volume asks for it by.
+                      type: string
+                    path:
+                      description: For an opaque tree, where it was captured, and
+                        so where it must be mounted.
                       type: string
                   required:
                   - name

@@ -1,5 +1,7 @@
 """Runs real compilers and the real CLI, each in a fresh process."""
 
+import fcntl
+import importlib.util
 import json
 import os
 import subprocess
@@ -7,7 +9,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-MATMULS = Path(__file__).with_name("matmuls.py")
+from tkm.testing._programs import cache_directory
+
+MATMULS, GRAPHS = Path(__file__).with_name("matmuls.py"), Path(__file__).with_name("graphs.py")
+TORCH = "torch==2.13.0"
 SMALL, NEW_SHAPE, SIX = "0,1", "6", "0,1,2,3,4,5"
 
 
@@ -22,15 +27,36 @@ class Compiled(NamedTuple):
 
 
 def run_triton(cache, gpu="cuda:90", shapes=SMALL, env=None):
-    done = subprocess.run(
-        [sys.executable, "-P", MATMULS, gpu, shapes],
-        env={**os.environ, "TRITON_CACHE_DIR": str(cache), **(env or {})},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    return _compile([sys.executable, "-P", MATMULS, gpu, shapes], {"TRITON_CACHE_DIR": str(cache), **(env or {})})
+
+
+def run_inductor(cache, sizes="4", env=None):
+    return _compile([torch_python(), "-P", GRAPHS, sizes], {"TORCHINDUCTOR_CACHE_DIR": str(cache), **(env or {})})
+
+
+def run_on_gpu(cache):
+    return _compile([torch_python(), MATMULS.with_name("launch.py")], {"TRITON_CACHE_DIR": str(cache)})
+
+
+def _compile(command, env):
+    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return Compiled(**json.loads(done.stdout))
+
+
+def torch_python():
+    """PyTorch pins a Triton of its own, so it gets an environment of its own, on first use."""
+    if importlib.util.find_spec("torch"):
+        return Path(sys.executable)
+    home = cache_directory() / TORCH.replace("==", "-")
+    home.parent.mkdir(parents=True, exist_ok=True)
+    with (home.parent / "torch.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (home / "complete").exists():
+            subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+            subprocess.run([home / "bin/pip", "install", "-qq", TORCH, "numpy"], check=True)
+            (home / "complete").touch()
+    return home / "bin/python"
 
 
 def tkm(*arguments, status=0, env=None, cwd=None):

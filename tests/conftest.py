@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from harness.proxy import FaultProxy
 from harness.registry import crane_registry
-from harness.workloads import run_triton
+from harness.workloads import run_inductor, run_triton
 from tkm._files import remove_tree
 from tkm.api._core import Namespace
 from tkm.kube import ObjectMeta
@@ -101,6 +101,17 @@ def triton_cache(built_once, tmp_path):
         return shutil.copytree(original, into or tmp_path / f"cache-{next(_numbers)}", dirs_exist_ok=True)
 
     return copy
+
+
+@pytest.fixture
+def inductor_cache(built_once, tmp_path):
+    """A copy of a cache that a real torch.compile wrote on the CPU."""
+    return shutil.copytree(built_once("inductor", run_inductor), tmp_path / "inductor-cache")
+
+
+@pytest.fixture
+def image(registry, repository):
+    return f"{registry}/{repository}:v1"
 
 
 @pytest.fixture(scope="session")

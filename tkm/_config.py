@@ -72,6 +72,7 @@ class LimitSettings(_Section):
     files: PositiveInt = Limits.files
     path_depth: Annotated[int, Field(ge=1, le=256)] = Limits.path_depth
     unpacked_bytes: PositiveInt = Limits.unpacked_bytes
+    mcv_bytes: PositiveInt = Limits.mcv_bytes
 
 
 class AgentSettings(_Section):

@@ -13,11 +13,6 @@ from harness.workloads import NEW_SHAPE, run_triton, tkm, tkm_json
 from tkm.testing import eventually
 
 
-@pytest.fixture
-def image(registry, repository):
-    return f"{registry}/{repository}:v1"
-
-
 def snapshot(directory):
     return {path: path.is_file() and path.read_bytes() for path in directory.rglob("*")}
 

@@ -12,7 +12,7 @@ from tkm._errors import TkmError
 from tkm.agent.store import Store, StoredTree, tree_key
 from tkm.api._delivery import Revision
 from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
-from tkm.images.fetch import fetch_tree
+from tkm.images.fetch import Fetcher
 from tkm.images.model import Variant
 from tkm.kube import Logger
 from tkm.oci.client import Registries
@@ -121,7 +121,7 @@ class Puller:
         try:
             reference = parse_reference(revision.repository).at(revision.digest)
             async with self._slots[reference.registry], self._store.adding(order.key, variant.tree.kind) as directory:
-                await fetch_tree(self._registries.open(reference), variant, directory, open_to_all=True)
+                await Fetcher(self._registries.open(reference)).fetch(variant, directory, open_to_all=True)
         except (TkmError, OSError) as error:
             log.warning("could not pull", error=error)
             self._failed(order, error if isinstance(error, TkmError) else StoreFailed(error))

@@ -13,7 +13,7 @@ from tkm.kube import ObjectMeta
 from tkm.oci.reference import DIGEST
 
 _FROM_KUBELET = "csi.storage.k8s.io/"
-_ATTRIBUTES = ("cacheName", "tree", "waitTimeout", "required", "mountPath", "digest")
+_ATTRIBUTES = ("cacheName", "tree", "waitTimeout", "required", "mountPath", "digest", "gpu")
 
 
 class BadRequest(TkmError):

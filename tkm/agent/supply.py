@@ -16,6 +16,8 @@ from tkm.agent.store import Damaged, Store, StoredTree
 from tkm.api._core import Pod
 from tkm.api._delivery import Revision
 from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
+from tkm.api._names import GPU_ANNOTATION
+from tkm.caches.targets import parse_gpu
 from tkm.images.choose import NoFit
 from tkm.images.model import Variant
 from tkm.kube import Client, KubeError
@@ -77,7 +79,12 @@ class Supply:
 
     async def _orders(self, request: VolumeRequest, delivery: Delivery, revision: Revision) -> list[Order]:
         host = await self._inventory.host()
+        named = request.attributes.get("gpu")
+        if named is None and len(host.gpus) > 1:
+            with contextlib.suppress(Unavailable):
+                named = (await self._pod(request)).metadata.annotations.get(GPU_ANNOTATION)
         try:
+            host = host.narrowed(parse_gpu(named)) if named else host
             variants = host.choose(revision.variants, request.attributes.get("tree"))
         except NoFit as error:
             raise self._inventory.problem or error from None
@@ -133,15 +140,17 @@ class Supply:
     async def _mount_path(self, request: VolumeRequest) -> str:
         if stated := request.attributes.get("mountPath"):
             return posixpath.normpath(stated)
+        return mount_path_in(await self._pod(request), request)
+
+    async def _pod(self, request: VolumeRequest) -> Pod:
         try:
             async with asyncio.timeout(_API_SECONDS):
-                pod = await self._client.get(Pod, request.pod_name, namespace=request.namespace)
+                return await self._client.get(Pod, request.pod_name, namespace=request.namespace)
         except (KubeError, TimeoutError, ValueError) as error:
             raise Unavailable(
                 "PodUnreadable",
                 f"cannot read the pod to learn the mount path ({error or 'no answer'}): set volumeAttributes.mountPath",
             ) from None
-        return mount_path_in(pod, request)
 
 
 def _revision(delivery: Delivery, digest: str | None) -> Revision:

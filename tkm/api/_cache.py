@@ -44,6 +44,10 @@ class RevisionSummary(Model):
 
     digest: str
     """The image's digest."""
+    built_for: tuple[str, ...] = ()
+    """The workload images that compiled it, where that was recorded."""
+    warnings: tuple[str, ...] = ()
+    """What is odd about the image, such as a label that disagrees with its content."""
 
 
 class TreeSummary(Model):
@@ -52,9 +56,11 @@ class TreeSummary(Model):
     name: str
     """What a volume asks for it by."""
     kind: str
-    """The kind of cache, such as triton."""
+    """triton, inductor, vllm or opaque."""
     env: str
     """The variable that points the compiler at it."""
+    path: str | None = None
+    """For an opaque tree, where it was captured, and so where it must be mounted."""
 
 
 class NodeCounts(Model):

@@ -31,6 +31,12 @@ class Revision(Model):
     """The digest of the whole image."""
     variants: tuple[Variant, ...]
     """Each tree for each target."""
+    warnings: tuple[str, ...] = ()
+    """What is odd about the image."""
+
+    @property
+    def built_for(self) -> tuple[str, ...]:
+        return tuple(sorted({each.tree.built_for for each in self.variants if each.tree.built_for}))
 
 
 class DeliverySpec(Model):

@@ -1,7 +1,7 @@
 """The interface that each kind of cache implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +27,8 @@ class Entry:
     version: str | None = None
     """Of the software that it was built by or for."""
     cuda_major: int | None = None
+    intermediates: tuple[str, ...] = ()
+    """Those of its files that a hit can do without."""
 
 
 @dataclass
@@ -41,7 +43,13 @@ class Kind(ABC):
     env: str
     """The variable that points the compiler at a cache of this kind."""
     mergeable = False
-    """Whether caches for different GPUs can share a directory."""
+    """Whether caches for different GPUs can share a directory, and so fit by architecture alone."""
+    keeps_times = False
+    """Whether a hit depends on the files' modification times."""
+
+    def usual_directory(self) -> Path | None:
+        """Where the compiler keeps its cache if `env` is not set."""
+        return None
 
     @abstractmethod
     def detect(self, root: Path) -> bool: ...
@@ -49,14 +57,10 @@ class Kind(ABC):
     @abstractmethod
     def scan(self, root: Path) -> Scan: ...
 
-    def is_intermediate(self, path: str) -> bool:
-        """Whether a hit can do without this file."""
-        return False
-
     def rewrites(self, path: str) -> bool:
-        """Whether this file's content depends on where the cache is."""
+        """Whether this file's content depends on where the cache is, or must not travel as it is."""
         return False
 
-    def rewrite(self, path: str, content: bytes, location: str, files: Container[str]) -> bytes:
+    def rewrite(self, path: str, content: bytes, location: str, files: Collection[str]) -> bytes:
         """The file's content for a cache that holds `files` and is at `location`. `content` is untrusted."""
         return content

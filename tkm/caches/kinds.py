@@ -1,7 +1,12 @@
 """The kinds of cache that TKM knows."""
 
+from tkm.caches.inductor import Inductor
 from tkm.caches.kind import Kind
+from tkm.caches.opaque import Opaque
 from tkm.caches.triton import Triton
+from tkm.caches.vllm import Vllm
 
-KINDS: dict[str, Kind] = {kind.name: kind for kind in (Triton(),)}
+COMPILERS: tuple[Kind, ...] = (Vllm(), Inductor(), Triton())
 """In the order to try them in: a kind comes before those that it can contain."""
+
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (*COMPILERS, Opaque())}

@@ -28,6 +28,11 @@ class Target:
     def __str__(self) -> str:
         return _spell(self.backend, self.arch, self.product)
 
+    @property
+    def architecture(self) -> "Target":
+        """Without the product and the host's CPU."""
+        return self if self.backend == "cpu" else Target(self.backend, self.arch, self.warp_size)
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -76,6 +81,22 @@ def parse_gpu(text: str) -> Gpu:
     except ValueError:
         raise TkmError(f'{text!r} is not a GPU: write cuda:90, hip:gfx942 or "cuda:90:NVIDIA H100 80GB HBM3"') from None
     return Gpu(target.backend, target.arch, target.warp_size or 0, product.strip() or None)
+
+
+def cpu_target(cpu: str) -> Target:
+    return Target("cpu", cpu, cpu_arch=cpu)
+
+
+def parse_target(text: str) -> Target:
+    """A GPU as `parse_gpu` takes it, or cpu:amd64. A bare cpu is this host's."""
+    backend, _, cpu = text.strip().lower().partition(":")
+    if backend != "cpu":
+        gpu = parse_gpu(text)
+        return Target(gpu.backend, gpu.arch, gpu.warp_size, gpu.product)
+    cpu = _CPU_NAMES.get(cpu, cpu) or host_cpu()
+    if cpu not in _ELF_MACHINES.values():
+        raise TkmError(f"{text!r} names no CPU: write cpu: and one of {', '.join(_ELF_MACHINES.values())}")
+    return cpu_target(cpu)
 
 
 def host_cpu() -> str:

@@ -3,10 +3,11 @@
 import json
 import os
 import re
-from collections.abc import Container
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from tkm._files import read_small
+from tkm.caches.evidence import cuda_major_in
 from tkm.caches.kind import Entry, Kind, Scan
 from tkm.caches.targets import elf_cpu, gpu_target
 
@@ -14,14 +15,36 @@ _GROUP = "__grp__"
 _INTERMEDIATE = (".source", ".ttir", ".ttgir", ".glir", ".llir", ".ptx", ".amdgcn", ".sass")
 _BINARY = (".cubin", ".hsaco")
 _HOST_MODULE = re.compile(r"(cuda_utils|hip_utils|__triton_launcher|[^.]+(?=\.cpython))(?:\.(.+))?\.so")
-_TOOLKIT = re.compile(rb"Cuda compilation tools, release (\d+)\.")
-_PTX_VERSION = re.compile(rb"\.version (\d+)\.\d")
 
 
-class Triton(Kind):
+class HoldsTriton(Kind):
+    """A kind of cache with Triton's entries in it, at any depth."""
+
+    def rewrites(self, path: str) -> bool:
+        return is_group(path.rpartition("/")[2])
+
+    def rewrite(self, path: str, content: bytes, location: str, files: Collection[str]) -> bytes:
+        """A group names its files by absolute path, and Triton silently compiles again if one is missing."""
+        directory = PurePosixPath(path).parent
+        try:
+            names = _group_members(content)
+        except ValueError:
+            names = []  # a miss, where the broken file would crash older Tritons
+        members = {
+            name: str(location / directory / name)
+            for name in names
+            if str(directory / name) in files or not name.endswith(_INTERMEDIATE)
+        }
+        return json.dumps({"child_paths": members}).encode()
+
+
+class Triton(HoldsTriton):
     name = "triton"
     env = "TRITON_CACHE_DIR"
     mergeable = True
+
+    def usual_directory(self) -> Path:
+        return Path(os.environ.get("TRITON_HOME") or Path.home(), ".triton/cache")
 
     def detect(self, root: Path) -> bool:
         return any(
@@ -33,29 +56,18 @@ class Triton(Kind):
     def scan(self, root: Path) -> Scan:
         return scan_under(root, "")
 
-    def is_intermediate(self, path: str) -> bool:
-        return path.endswith(_INTERMEDIATE)
-
-    def rewrites(self, path: str) -> bool:
-        return is_group(path.rpartition("/")[2])
-
-    def rewrite(self, path: str, content: bytes, location: str, files: Container[str]) -> bytes:
-        """A group names its files by absolute path, and Triton silently compiles again if one is missing."""
-        directory = PurePosixPath(path).parent
-        try:
-            names = _group_members(content)
-        except ValueError:
-            names = []  # a miss, where the broken file would crash older Tritons
-        members = {
-            name: str(location / directory / name)
-            for name in names
-            if str(directory / name) in files or not self.is_intermediate(name)
-        }
-        return json.dumps({"child_paths": members}).encode()
-
 
 def is_group(name: str) -> bool:
     return name.startswith(_GROUP) and name.endswith(".json")
+
+
+def without_intermediates(group: bytes) -> bytes:
+    """Triton misses if a file that the group names is gone, even one that it would not read."""
+    paths = json.loads(group)["child_paths"]
+    kept = [name for name in paths if not name.endswith(_INTERMEDIATE)]
+    return json.dumps(
+        {"child_paths": {name: paths[name] for name in kept} if isinstance(paths, dict) else kept}
+    ).encode()
 
 
 def scan_under(root: Path, under: str) -> Scan:
@@ -69,14 +81,6 @@ def scan_under(root: Path, under: str) -> Scan:
             problem = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
             scan.warnings.append(f"skipped {root / directory}, which is half-written or damaged: {problem}")
     return scan
-
-
-def cuda_major_in(content: bytes) -> int | None:
-    """The major version of the toolkit that built a cubin, or wrote some PTX."""
-    if toolkit := _TOOLKIT.search(content):
-        return int(toolkit[1])
-    ptx = _PTX_VERSION.search(content)
-    return int(ptx[1]) + 4 if ptx else None  # PTX 8 came with CUDA 12
 
 
 def _directories(root: Path) -> list[str]:
@@ -139,6 +143,7 @@ def _read_kernel(root: Path, directory: str, group: str, present: list[str]) -> 
         target,
         version=f"triton {version}" if version else None,
         cuda_major=cuda_major,
+        intermediates=tuple(f"{directory}/{name}" for name in members if name.endswith(_INTERMEDIATE)),
     )
 
 

@@ -51,12 +51,20 @@ def tkm() -> None:
 
 @tkm.command()
 @click.argument("ref")
-@click.argument("directories", metavar="DIR...", nargs=-1, required=True, type=_PATH)
+@click.argument("directories", metavar="[DIR]...", nargs=-1, type=_PATH)
+@click.option("--opaque", metavar="NAME:VAR=DIR", multiple=True, help="Pack DIR as it is, as the tree NAME.")
+@click.option("--target", metavar="GPU", help="For a cache that does not say what it is for; or cpu:amd64.")
 @click.option("--strip", is_flag=True, help="Leave out intermediate files, which a hit does not need.")
+@click.option("--append", is_flag=True, help="Keep what REF holds for other targets and trees.")
+@click.option("--for", "built_for", metavar="IMAGE", help="Record the workload image that compiled the cache.")
+@click.option("--format", type=click.Choice(["tkm", "mcv"]), default="tkm", help="mcv is for clusters that run GKM.")
 @registry
 @output
 def push(**options: Any) -> None:
-    """Pack caches and push them as an image."""
+    """Pack caches and push them as an image.
+
+    With no DIR, the caches of Triton, Inductor and vLLM are looked for where those would write them.
+    """
     _run("push", options)
 
 
@@ -75,8 +83,54 @@ def pull(**options: Any) -> None:
 
 @tkm.command()
 @click.argument("source", metavar="DIR|REF")
+@click.option("--target", metavar="GPU", help="For a directory that does not say what it is for.")
 @registry
 @output
 def inspect(**options: Any) -> None:
     """Show the trees, targets and kernels of a cache or an image."""
     _run("inspect", options)
+
+
+@tkm.command()
+@output
+def gpus(**options: Any) -> None:
+    """Show this host's GPUs."""
+    _run("gpus", options)
+
+
+@tkm.command()
+@click.argument("ref")
+@click.option("--gpu", "gpus", metavar="GPU", multiple=True, help="Check this GPU, and not this host's.")
+@click.option("--tree", help="Check only this tree.")
+@registry
+@output
+def check(**options: Any) -> None:
+    """Tell whether each tree of an image fits each GPU."""
+    _run("check", options)
+
+
+@tkm.command()
+@click.argument("directory", metavar="DIR", type=_PATH)
+@click.option("--older-than", metavar="AGE", help="Remove what was written before this, such as 30d or 12h.")
+@click.option("--kernel", "kernels", metavar="NAME", multiple=True, help="Remove kernels so named; * matches anything.")
+@click.option("--target", "targets", metavar="GPU", multiple=True, help="Remove what was compiled for this GPU.")
+@click.option("--strip", is_flag=True, help="Remove the intermediate files of the kernels that stay.")
+@click.option("-n", "--dry-run", is_flag=True, help="Only show what would go.")
+@output
+def prune(**options: Any) -> None:
+    """Slim a local cache. An entry goes if it meets every condition given."""
+    _run("prune", options)
+
+
+@tkm.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a shell's completion script.
+
+    For example: source <(tkm completion bash)
+    """
+    from click.shell_completion import get_completion_class
+
+    completer = get_completion_class(shell)
+    assert completer is not None
+    click.echo(completer(tkm, {}, "tkm", "_TKM_COMPLETE").source())

@@ -6,23 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tkm.caches.local import read_trees
-from tkm.caches.targets import Target
+from tkm.caches.local import Source, read_trees
+from tkm.caches.targets import Target, parse_target
 from tkm.cli.session import Session, size
-from tkm.images.describe import describe
+from tkm.images.contents import summarise
 from tkm.images.model import Image, Tree, to_json
-from tkm.images.push import summarise
 from tkm.oci.reference import Reference
 
 _KERNELS_SHOWN = 40
 
 
-async def run(session: Session, source: str) -> None:
+async def run(session: Session, source: str, target: str | None) -> None:
     if _is_directory(source):
-        _show_directory(session, Path(source))
+        _show_directory(session, Path(source), target)
     else:
-        repository = await session.open(source)
-        show_image(session, repository.reference, await describe(repository))
+        fetcher, image = await session.describe(source)
+        show_image(session, fetcher.repository.reference, image)
 
 
 def _is_directory(source: str) -> bool:
@@ -38,9 +37,9 @@ def show_image(session: Session, reference: Reference, image: Image) -> None:
         print(f"\n{reference.at(image.digest)}")
 
 
-def _show_directory(session: Session, directory: Path) -> None:
+def _show_directory(session: Session, directory: Path, declared: str | None) -> None:
     warnings: list[str] = []
-    trees = read_trees(directory, warnings)
+    trees = read_trees([Source.at(directory)], warnings, parse_target(declared) if declared else None)
     session.warn(warnings)
     listings = [
         Counter((entry.role, entry.name) for entry in tree.entries if entry.role != "support") for tree in trees
@@ -73,13 +72,14 @@ def _show(session: Session, about: dict[str, str], rows: Sequence[tuple[Target, 
         session.json({**about, "targets": targets, "trees": trees})
         return
     session.table(
-        ("TREE", "TARGET", "CPU", "KERNELS", "FILES", "SIZE", "PACKED", "VERSIONS"),
+        ("TREE", "TARGET", "CPU", "KERNELS", "GRAPHS", "FILES", "SIZE", "PACKED", "VERSIONS"),
         (
             (
                 tree.name,
                 target,
                 target.cpu_arch or "any",
                 tree.kernels,
+                tree.graphs,
                 tree.files,
                 size(tree.size),
                 size(more["packedSize"]) if "packedSize" in more else None,

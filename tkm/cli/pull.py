@@ -6,11 +6,9 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from tkm._errors import TkmError
-from tkm.caches.targets import host_cpu, parse_gpu
-from tkm.cli.session import Session
+from tkm.cli.gpus import host_with
+from tkm.cli.session import BadUsage, Session
 from tkm.images.choose import Host, NoFit, of_tree
-from tkm.images.describe import describe
 from tkm.images.model import Variant, to_json
 from tkm.images.pull import Placement, pull
 
@@ -19,10 +17,9 @@ async def run(
     session: Session, ref: str, directory: Path, gpus: Sequence[str], tree: str | None, mount_path: str | None
 ) -> None:
     if mount_path is not None and not mount_path.startswith("/"):
-        raise TkmError(f"--mount-path {mount_path} must be absolute")
-    host = Host(tuple(dict.fromkeys(map(parse_gpu, gpus))), host_cpu()) if gpus else this_host()
-    repository = await session.open(ref)
-    image = await describe(repository)
+        raise BadUsage(f"--mount-path {mount_path} must be absolute")
+    host = host_with(gpus)
+    fetcher, image = await session.describe(ref)
     location = posixpath.normpath(mount_path or os.path.abspath(directory))  # noqa: ASYNC240
     names = [tree] if tree else image.tree_names
     placements, misfits = [], []
@@ -41,8 +38,14 @@ async def run(
     session.warn(f"left out a tree: {misfit}" for misfit in misfits)
 
     total = sum(layer.size for placement in placements for variant in placement.variants for layer in variant.layers)
-    with session.progress("Pulling", total) as progress:
-        await pull(repository, placements, directory, progress=progress)
+    with session.progress("Pulling", lambda: total) as fetcher.progress:
+        await pull(fetcher, placements, directory)
+    session.warn(
+        f"{variant.tree.name} was captured at {variant.tree.path}, and may be built again anywhere else"
+        for placement in placements
+        for variant in placement.variants
+        if variant.tree.path not in (None, placement.location)
+    )
     if session.wants_json:
         trees = [
             {**to_json(variant.tree), "target": to_json(variant.target), "location": placement.location}
@@ -51,15 +54,9 @@ async def run(
         ]
         session.json({"digest": image.digest, "trees": trees})
         return
-    print(f"Pulled {repository.reference.at(image.digest)}. To use it:")
+    print(f"Pulled {fetcher.repository.reference.at(image.digest)}. To use it:")
     for placement in placements:
         print(f"  export {placement.variants[0].tree.env}={shlex.quote(placement.location)}")
-
-
-def this_host() -> Host:
-    from tkm.agent.gpus.inventory import discover
-
-    return discover().host
 
 
 def _choose(host: Host, variants: list[Variant]) -> list[Variant]:

@@ -1,21 +1,79 @@
 """`tkm push`"""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tkm.caches.local import read_trees
+from tkm.caches.kind import BadCache
+from tkm.caches.kinds import KINDS
+from tkm.caches.local import Source, check_directory, read_trees, usual_directories, usual_sources
+from tkm.caches.targets import parse_target
 from tkm.cli.inspect import show_image
-from tkm.cli.session import Session
+from tkm.cli.session import BadUsage, Session
+from tkm.images.contents import members_of
 from tkm.images.describe import describe
-from tkm.images.push import push, summarise
+from tkm.images.fetch import Fetcher
+from tkm.images.mcv_write import push_mcv
+from tkm.images.model import TREE_NAME, VARIABLE_NAME
+from tkm.images.push import Packing, appended, push_index, push_trees, trees_at
+from tkm.oci.reference import parse_reference
 
 
-async def run(session: Session, ref: str, directories: Sequence[Path], strip: bool) -> None:
+async def run(
+    session: Session,
+    ref: str,
+    directories: Sequence[Path],
+    opaque: Sequence[str],
+    target: str | None,
+    strip: bool,
+    append: bool,
+    built_for: str | None,
+    format: str,
+) -> None:
+    if format == "mcv" and (append or built_for):
+        raise BadUsage("mcv's format has no room for --append or --for: leave them out, or use TKM's format")
     repository = await session.open(ref)
+    reference = repository.reference
+    if reference.digest:
+        raise BadUsage(f"cannot push to a digest: name a tag, as in {reference.name}:v1")
+    built_for = built_for and str(parse_reference(built_for))
     warnings: list[str] = []
-    distinct = {directory.resolve(): directory for directory in directories}.values()
-    trees = [tree for directory in distinct for tree in read_trees(directory, warnings)]
+    trees = read_trees(_sources(session, directories, opaque), warnings, parse_target(target) if target else None)
     session.warn(warnings)
-    with session.progress("Pushing", sum(summarise(tree, strip).size for tree in trees)) as progress:
-        index = await push(repository, trees, strip=strip, progress=progress)
-    show_image(session, repository.reference, await describe(repository, index))
+
+    def total() -> int:
+        return sum(member.size for tree in trees for member in members_of(tree, "", strip))
+
+    with session.progress("Pushing", total) as progress:
+        packing = Packing(strip, built_for, progress)
+        if format == "mcv":
+            root = await push_mcv(repository, trees, packing)
+        else:
+            packed = await push_trees(repository, trees, packing)
+            # Read as late as can be, since a registry has no way to refuse the later of two racing writers.
+            earlier = await trees_at(repository, reference.version) if append else []
+            root = await push_index(repository, appended(earlier, packed))
+    await repository.put_manifest(root, reference.version)
+    show_image(session, reference, await describe(Fetcher(repository), root))
+
+
+def _sources(session: Session, directories: Sequence[Path], opaque: Sequence[str]) -> list[Source]:
+    if directories or opaque:
+        distinct = {directory.resolve(): directory for directory in directories}.values()
+        return [*map(Source.at, distinct), *map(opaque_source, opaque)]
+    if not (sources := usual_sources()):
+        places = ", ".join(map(str, usual_directories().values()))
+        raise BadCache(f"there is no cache in {places}: run the workload first, or name its cache directory")
+    session.note(f"found a {source.name} cache in {source.root}" for source in sources)
+    return sources
+
+
+def opaque_source(text: str) -> Source:
+    match = re.fullmatch(rf"(?P<name>{TREE_NAME}):(?P<env>{VARIABLE_NAME})=(?P<directory>.+)", text)
+    if match is None or match["name"] in KINDS:
+        raise BadUsage(
+            f"--opaque {text} is not NAME:VAR=DIR, as in flashinfer:FLASHINFER_WORKSPACE_BASE=/opt/fi. "
+            f"NAME is in lower case, and none of {', '.join(KINDS)}"
+        )
+    check_directory(directory := Path(match["directory"]).expanduser())
+    return Source(match["name"], KINDS["opaque"], match["env"], directory)

@@ -12,13 +12,22 @@ from typing import Any
 
 from tkm._errors import TkmError
 from tkm.images.choose import NoFit
+from tkm.images.describe import describe
+from tkm.images.fetch import Fetcher
+from tkm.images.model import Image
 from tkm.oci.client import Registries
 from tkm.oci.errors import AccessDenied, BadReference, ImageNotFound, RegistryUnavailable
 from tkm.oci.network import NetworkOptions
 from tkm.oci.reference import parse_reference
 from tkm.oci.repository import Progress, Repository
 
+
+class BadUsage(TkmError):
+    pass
+
+
 _EXIT_CODES: dict[type[TkmError], int] = {
+    BadUsage: 2,
     BadReference: 2,
     ImageNotFound: 3,
     AccessDenied: 4,
@@ -41,9 +50,18 @@ class Session:
         registries = await self._stack.enter_async_context(Registries(options))
         return registries.open(reference)
 
+    async def describe(self, ref: str) -> tuple[Fetcher, Image]:
+        fetcher = Fetcher(await self.open(ref), self._stack)
+        image = await describe(fetcher)
+        self.warn(image.warnings)
+        return fetcher, image
+
     def warn(self, warnings: Iterable[str]) -> None:
-        for warning in warnings:
-            print(f"tkm: warning: {warning}", file=sys.stderr)
+        self.note(f"warning: {warning}" for warning in warnings)
+
+    def note(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            print(f"tkm: {_printable(note)}", file=sys.stderr)
 
     def json(self, value: object) -> None:
         print(json.dumps(value, indent=2))
@@ -56,7 +74,7 @@ class Session:
             print("   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
     @contextlib.contextmanager
-    def progress(self, doing: str, total: int) -> Iterator[Progress | None]:
+    def progress(self, doing: str, total: Callable[[], int]) -> Iterator[Progress | None]:
         if not sys.stderr.isatty():
             yield None
             return
@@ -64,7 +82,7 @@ class Session:
 
         columns = doing, progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()
         with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(doing, total=total)
+            task = bar.add_task(doing, total=total())
             yield lambda moved: bar.advance(task, moved)
 
 

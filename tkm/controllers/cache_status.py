@@ -36,10 +36,15 @@ def status_of(cache: AnyCache, resolution: Resolution, fleet: Fleet) -> CacheSta
     return CacheStatus(
         observed_generation=cache.metadata.generation,
         digest=digest,
-        revisions=tuple(RevisionSummary(digest=revision.digest) for revision in resolution.revisions),
+        revisions=tuple(
+            RevisionSummary(digest=each.digest, built_for=each.built_for, warnings=each.warnings)
+            for each in resolution.revisions
+        ),
         last_synced=datetime.now(UTC) if _is_news(cache, resolution.resolved) else before.last_synced,
         targets=tuple(dict.fromkeys(variant.target for variant in variants)),
-        trees=tuple(TreeSummary(name=tree.name, kind=tree.kind, env=tree.env) for tree in trees.values()),
+        trees=tuple(
+            TreeSummary(name=tree.name, kind=tree.kind, env=tree.env, path=tree.path) for tree in trees.values()
+        ),
         nodes=nodes,
         conditions=stamp_conditions(conditions, previous=before.conditions, generation=cache.metadata.generation),
     )
@@ -90,6 +95,7 @@ def news(before: CacheStatus | None, after: CacheStatus) -> list[tuple[str, str,
     events = []
     if after.digest and after.digest != before.digest:
         events.append(("NewDigest", f"delivering {after.digest}", False))
+        events += [("ImageWarning", warning, True) for warning in after.revisions[0].warnings]
     known = {(condition.type, condition.reason) for condition in before.conditions}
     for condition in after.conditions:
         if (condition.type, condition.reason) in known:

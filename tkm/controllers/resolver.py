@@ -11,6 +11,7 @@ from tkm.api._cache import AnyCache
 from tkm.api._delivery import Revision
 from tkm.api._duration import seconds
 from tkm.images.describe import describe
+from tkm.images.fetch import Fetcher
 from tkm.kube import Condition, Key, Logger, find_condition
 from tkm.oci.client import Registries
 from tkm.oci.errors import BadReference, RegistryUnavailable
@@ -20,7 +21,8 @@ from tkm.oci.reference import parse_reference
 from tkm.runtime import Backoff, Trigger
 
 _RETRY = Backoff(first=1, limit=60)
-_TIMEOUT = 60
+_TIMEOUT = 300
+"""Long enough to read an image in mcv's format whole."""
 _ATTEMPTS_PER_REGISTRY = 8
 
 _log = Logger("tkm.operator")
@@ -138,7 +140,7 @@ class Resolver:
                 described_before = {each.digest: each for each in known if each.repository == reference.name}
                 if described_before and (same := described_before.get(await repository.current_digest())):
                     return same
-                described = await describe(repository)
+                described = await describe(Fetcher(repository))
         except TimeoutError:
             raise RegistryUnavailable(f"{reference.registry} gave no answer within {_TIMEOUT} s") from None
         except TkmError:
@@ -146,7 +148,9 @@ class Resolver:
         except Exception as error:
             _log.exception("could not resolve", image=image)
             raise TkmError(f"resolving failed with {type(error).__name__}: see the operator's log") from None
-        return Revision(repository=reference.name, digest=described.digest, variants=described.variants)
+        return Revision(
+            repository=reference.name, digest=described.digest, variants=described.variants, warnings=described.warnings
+        )
 
 
 def _pending(cache: AnyCache, delivered: tuple[Revision, ...]) -> Resolution:

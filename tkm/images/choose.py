@@ -1,11 +1,11 @@
 """Picks the variants of an image that fit a host."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tkm._errors import TkmError
 from tkm.caches.kinds import KINDS
-from tkm.caches.targets import Gpu, misfit
+from tkm.caches.targets import Gpu, misfit, same_product
 from tkm.images.model import Variant
 
 
@@ -63,8 +63,25 @@ class Host:
         # Two GPUs can give one directory name to different content, so one's tree is unsafe on the other.
         if len(picks) > 1 and not all(KINDS[pick.tree.kind].mergeable for pick in fitting):
             gpus = " and ".join(map(str, self.gpus))
-            raise AmbiguousGpu(f"the tree {fitting[0].tree.name} is for one kind of GPU, and there are {gpus}")
-        return fitting
+            raise AmbiguousGpu(
+                f"the tree {fitting[0].tree.name} is for one kind of GPU, and there are {gpus}: "
+                "name one with the pod's annotation tkm.io/gpu, or with --gpu"
+            )
+        return list({(pick.layers, pick.prefix): pick for pick in fitting}.values())  # mcv's targets share layers
+
+    def narrowed(self, named: Gpu) -> "Host":
+        """For a pod that says which of the host's GPUs it will have. It may know the product better."""
+        gpus = tuple(
+            replace(gpu, product=gpu.product or named.product)
+            for gpu in self.gpus
+            if (gpu.backend, gpu.arch) == (named.backend, named.arch)
+            and not (gpu.product and named.product and not same_product(gpu.product, named.product))
+        )
+        if not gpus:
+            raise NoFit(
+                f"the pod names the GPU {named}, and the node has {' and '.join(map(str, self.gpus)) or 'none'}"
+            )
+        return Host(gpus, self.cpu)
 
 
 def of_tree(variants: Sequence[Variant], tree: str | None) -> list[Variant]:

@@ -1,28 +1,35 @@
-"""Learns what an image holds from its manifests."""
+"""Learns what an image holds."""
 
-from tkm.images import native
+from tkm.images import mcv_read, native
+from tkm.images.fetch import Fetcher
 from tkm.images.model import Image, Variant
 from tkm.oci.errors import BadImage, LimitExceeded
 from tkm.oci.manifests import MANIFEST_TYPES, Descriptor, Manifest, RawManifest
 from tkm.oci.repository import Repository
+
+_WARNINGS_KEPT = 5
 
 
 class NotACache(BadImage):
     reason = "NotACacheImage"
 
 
-async def describe(repository: Repository, root: RawManifest | None = None) -> Image:
+async def describe(fetcher: Fetcher, root: RawManifest | None = None) -> Image:
     """Resolves the reference once, unless `root` is what it resolved to, and follows only digests from there."""
+    repository = fetcher.repository
     root = root or await repository.manifest()
     variants: list[Variant] = []
+    warnings: list[str] = []
     for manifest in await image_manifests(repository, root):
         if native.is_native(manifest):
             variants += native.variants_of(manifest)
+        else:
+            variants += await mcv_read.variants_of(fetcher, manifest, warnings)
+        if len(variants) > repository.limits.manifests:
+            raise LimitExceeded("the image holds more trees than the limit manifests")
     if not variants:
         raise NotACache(f"{repository.reference} is not a cache image: make one with `tkm push`")
-    if len(variants) > repository.limits.manifests:
-        raise LimitExceeded("the image holds more trees than the limit manifests")
-    return Image(root.digest, tuple(variants))
+    return Image(root.digest, tuple(dict.fromkeys(variants)), tuple(dict.fromkeys(warnings))[:_WARNINGS_KEPT])
 
 
 async def image_manifests(repository: Repository, root: RawManifest) -> list[Manifest]:

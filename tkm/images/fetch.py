@@ -1,37 +1,59 @@
-"""Downloads and unpacks one variant."""
+"""Downloads and unpacks one tree."""
 
 import asyncio
 import contextlib
 import tempfile
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
-from tkm.images.model import Variant
+from tkm.caches.kinds import KINDS
+from tkm.images.model import Blob, Variant
 from tkm.oci.manifests import Descriptor
 from tkm.oci.repository import Progress, Repository
 from tkm.oci.unpack import Unpacker
 
 
-async def fetch_tree(
-    repository: Repository,
-    variant: Variant,
-    destination: Path,
-    *,
-    open_to_all: bool = False,
-    progress: Progress | None = None,
-) -> None:
-    """Fills the empty directory `destination`. If this raises, nothing writes there any more.
+class Fetcher:
+    """Each layer streams to disk first, so that nothing parses it until its digest has been checked.
 
-    Each layer streams to disk first, so that nothing parses it until its digest has been checked.
+    With `keep_until`, layers stay on disk until that stack closes, and none is downloaded twice.
     """
-    unpacker = Unpacker(destination, variant.prefix, repository.limits, open_to_all=open_to_all)
-    for layer in variant.layers:
-        with await asyncio.to_thread(lambda: tempfile.TemporaryFile(dir=destination.parent)) as spool:
-            await repository.download(Descriptor(digest=layer.digest, size=layer.size), spool, progress)
-            unpacking = asyncio.ensure_future(asyncio.to_thread(unpacker.apply, spool))
-            try:
-                await asyncio.shield(unpacking)
-            except asyncio.CancelledError:
-                unpacker.abandoned.set()
-                with contextlib.suppress(Exception):
-                    await unpacking
-                raise
+
+    def __init__(self, repository: Repository, keep_until: contextlib.AsyncExitStack | None = None) -> None:
+        self.repository, self._keep_until = repository, keep_until
+        self.progress: Progress | None = None
+        self._kept: dict[Blob, BinaryIO] = {}
+
+    async def fetch(self, variant: Variant, destination: Path, *, open_to_all: bool = False) -> None:
+        """Fills the empty directory `destination`. If this raises, nothing writes there any more."""
+        limits, keep_mtimes = self.repository.limits, KINDS[variant.tree.kind].keeps_times
+        unpacker = Unpacker(destination, variant.prefix, limits, open_to_all=open_to_all, keep_mtimes=keep_mtimes)
+        await self.apply(variant.layers, unpacker, destination.parent)
+
+    async def apply(self, layers: Sequence[Blob], unpacker: Unpacker, scratch: Path) -> None:
+        for layer in layers:
+            async with self._downloaded(layer, scratch) as spool:
+                unpacking = asyncio.ensure_future(asyncio.to_thread(unpacker.apply, spool))
+                try:
+                    await asyncio.shield(unpacking)
+                except asyncio.CancelledError:
+                    unpacker.abandoned.set()
+                    with contextlib.suppress(Exception):
+                        await unpacking
+                    raise
+
+    @contextlib.asynccontextmanager
+    async def _downloaded(self, layer: Blob, scratch: Path) -> AsyncIterator[BinaryIO]:
+        with contextlib.ExitStack() as stack:
+            if (spool := self._kept.get(layer)) is None:
+                spool = await asyncio.to_thread(_spool_in, scratch)
+                (self._keep_until or stack).enter_context(spool)
+                await self.repository.download(Descriptor(digest=layer.digest, size=layer.size), spool, self.progress)
+                if self._keep_until:
+                    self._kept[layer] = spool
+            yield spool
+
+
+def _spool_in(directory: Path) -> BinaryIO:
+    return tempfile.TemporaryFile(dir=directory)

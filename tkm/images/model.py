@@ -12,6 +12,7 @@ from tkm.caches.targets import Target
 T = TypeVar("T")
 
 TREE_NAME = r"[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?"
+VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]{0,127}"
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Tree:
     name: str
     """What pods ask for it by."""
     kind: str
-    """The kind of cache, such as triton."""
+    """triton, inductor, vllm or opaque."""
     env: str
     """The variable that points the compiler at it."""
     files: int = 0
@@ -34,6 +35,12 @@ class Tree:
     """The software that it was built by and for."""
     cuda_major: int | None = None
     """The major CUDA version that a driver must run."""
+    graphs: int = 0
+    """How many compiled graphs it holds."""
+    path: str | None = None
+    """For an opaque tree, where it was captured, and so where it must be mounted."""
+    built_for: str | None = None
+    """The image of the workload that compiled it, if that was recorded."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,7 @@ class Variant:
 class Image:
     digest: str
     variants: tuple[Variant, ...]
+    warnings: tuple[str, ...] = ()
 
     @property
     def targets(self) -> tuple[Target, ...]:

@@ -1,5 +1,6 @@
 """TKM's own image format: an index with a manifest for each target, and in it a layer for each tree."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pydantic import ValidationError
 
 from tkm.caches.kinds import KINDS
 from tkm.caches.targets import Target
-from tkm.images.model import TREE_NAME, Blob, Tree, Variant, from_json, to_json
+from tkm.images.model import TREE_NAME, VARIABLE_NAME, Blob, Tree, Variant, from_json, to_json
 from tkm.oci.errors import BadImage
 from tkm.oci.manifests import CONFIG, INDEX, MANIFEST, Descriptor, Manifest, RawManifest, canonical_json
 
@@ -51,9 +52,19 @@ def variants_of(manifest: Manifest) -> list[Variant]:
             raise UnsupportedFormat(f"the image holds a cache of kind {tree.kind[:40]!r}: upgrade TKM")
         if not re.fullmatch(TREE_NAME, tree.name):
             raise BadImage(f"the image names a tree {tree.name[:40]!r}, which is not a valid name")
+        if not re.fullmatch(VARIABLE_NAME, tree.env):
+            raise BadImage(f"the image names a variable {tree.env[:40]!r}, which is not a valid name")
     if any(len(canonical_json(to_json(part))) > 2048 for part in (target, *(tree for tree, _ in trees))):
         raise BadImage("the image's io.tkm annotations are longer than any real ones")
     return [Variant(target, tree, (Blob(layer.digest, layer.size),), tree.name) for tree, layer in trees]
+
+
+def packed_trees(manifest: Manifest, config: bytes) -> list[PackedTree]:
+    try:
+        parts = zip(variants_of(manifest), manifest.layers or (), json.loads(config)["rootfs"]["diff_ids"], strict=True)
+        return [PackedTree(variant.target, variant.tree, layer, diff_id) for variant, layer, diff_id in parts]
+    except (ValueError, LookupError, TypeError):
+        raise BadImage("the image's configuration does not match its layers") from None
 
 
 def build_manifest(target: Target, trees: Sequence[PackedTree]) -> tuple[RawManifest, bytes]:

@@ -13,9 +13,8 @@ from tkm._files import remove_tree, write_atomically
 from tkm.caches.kind import Kind
 from tkm.caches.kinds import KINDS
 from tkm.caches.relocate import relocated_files
-from tkm.images.fetch import fetch_tree
+from tkm.images.fetch import Fetcher
 from tkm.images.model import Variant
-from tkm.oci.repository import Progress, Repository
 
 
 @dataclass(frozen=True)
@@ -28,12 +27,11 @@ class Placement:
 
 
 async def pull(
-    repository: Repository,
+    fetcher: Fetcher,
     placements: Sequence[Placement],
     destination: Path,
     *,
     open_to_all: bool = False,
-    progress: Progress | None = None,
 ) -> None:
     """All is fetched and checked before `destination` changes. What is there stays, and is relocated."""
     with _staging(destination) as staging:
@@ -44,7 +42,7 @@ async def pull(
                 tree.mkdir()
                 if open_to_all:
                     tree.chmod(0o777)
-                await fetch_tree(repository, variant, tree, open_to_all=open_to_all, progress=progress)
+                await fetcher.fetch(variant, tree, open_to_all=open_to_all)
                 await asyncio.to_thread(_relocate, variant, tree, placement.location)
                 ready[tree] = destination / placement.subdirectory, KINDS[variant.tree.kind]
         _move_in(ready)

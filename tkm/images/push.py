@@ -1,71 +1,43 @@
-"""Packs local caches into an image."""
+"""Packs local caches into an image in TKM's format."""
 
 import asyncio
-import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tkm._files import read_small
 from tkm.caches.kind import BadCache
 from tkm.caches.local import LocalTree
-from tkm.caches.relocate import usual_location
 from tkm.caches.targets import Target
 from tkm.images import native
-from tkm.images.model import Tree
+from tkm.images.contents import members_of, summarise
+from tkm.images.describe import NotACache, image_manifests
 from tkm.images.native import PackedTree
 from tkm.oci.compression import zstd_compressing
-from tkm.oci.errors import BadReference
+from tkm.oci.errors import ImageNotFound
 from tkm.oci.manifests import LAYER_ZSTD, RawManifest
-from tkm.oci.pack import Member, write_layer
+from tkm.oci.pack import write_layer
 from tkm.oci.repository import Progress, Repository
 
 
-def summarise(local: LocalTree, strip: bool = False) -> Tree:
-    files = local.files(strip)
-    return Tree(
-        name=local.name,
-        kind=local.kind.name,
-        env=local.kind.env,
-        files=len(files),
-        size=sum(member.size for member in members_of(local, "", strip)),
-        kernels=sum(entry.role == "kernel" for entry in local.entries),
-        versions=tuple(sorted({entry.version for entry in local.entries if entry.version}))[:8],
-        cuda_major=min((entry.cuda_major for entry in local.entries if entry.cuda_major), default=None),
-    )
+@dataclass(frozen=True)
+class Packing:
+    strip: bool = False
+    built_for: str | None = None
+    progress: Progress | None = None
 
 
-def members_of(local: LocalTree, prefix: str, strip: bool) -> list[Member]:
-    """Relocated to one fixed path, so that the digest does not depend on where the cache was built."""
-    files, kind = local.files(strip), local.kind
-    present, location = set(files), usual_location(local.name)
-
-    def rewritten(path: str) -> bytes:
-        return kind.rewrite(path, read_small(local.root / path), location, present)
-
-    members = []
-    for path in files:
-        if kind.rewrites(path):
-            members.append(Member(f"{prefix}/{path}", partial(rewritten, path), len(rewritten(path))))
-        else:
-            source = f"{local.root}/{path}"
-            status = os.stat(source)
-            members.append(Member(f"{prefix}/{path}", source, status.st_size, bool(status.st_mode & 0o100)))
-    return members
-
-
-async def push(
-    repository: Repository, trees: Sequence[LocalTree], *, strip: bool = False, progress: Progress | None = None
-) -> RawManifest:
-    """Gives the index. The tag moves last, so a push that fails leaves it where it was."""
-    if repository.reference.digest:
-        raise BadReference(f"cannot push to a digest: name a tag, as in {repository.reference.name}:v1")
+async def push_trees(repository: Repository, trees: Sequence[LocalTree], packing: Packing) -> list[PackedTree]:
     _refuse_twins(trees)
+    return [await _push_tree(repository, local, packing) for local in trees]
+
+
+async def push_index(repository: Repository, trees: Sequence[PackedTree]) -> RawManifest:
+    """By digest alone. The caller moves the tag last, so that a push that fails leaves it where it was."""
     by_target: dict[Target, list[PackedTree]] = defaultdict(list)
-    for local in trees:
-        by_target[local.target].append(await _push_tree(repository, local, strip, progress))
+    for tree in trees:
+        by_target[tree.target].append(tree)
     manifests = []
     for target, packed in by_target.items():
         manifest, config = native.build_manifest(target, packed)
@@ -74,31 +46,58 @@ async def push(
         await repository.put_manifest(manifest)
         manifests.append(manifest)
     index = native.build_index(manifests)
-    await repository.put_manifest(index, repository.reference.version)
+    await repository.put_manifest(index)
     return index
+
+
+async def trees_at(repository: Repository, version: str) -> list[PackedTree]:
+    """None if there is no such image."""
+    try:
+        root = await repository.manifest(version)
+    except ImageNotFound:
+        return []
+    trees = []
+    for manifest in await image_manifests(repository, root):
+        if not (native.is_native(manifest) and manifest.config):
+            raise NotACache(
+                f"cannot append to {repository.reference}, which is not in TKM's format: "
+                "pull it, and push both directories to a new tag"
+            )
+        trees += native.packed_trees(manifest, await repository.read(manifest.config))
+    return trees
+
+
+def appended(old: Sequence[PackedTree], new: Sequence[PackedTree]) -> list[PackedTree]:
+    """A tree replaces that of the same name for the same GPU, unless the two are for different CPUs."""
+
+    def replaces(one: PackedTree, other: PackedTree) -> bool:
+        cpus = {one.target.cpu_arch, other.target.cpu_arch} - {None}
+        return (one.tree.name, str(one.target)) == (other.tree.name, str(other.target)) and len(cpus) < 2
+
+    return [*(tree for tree in old if not any(replaces(each, tree) for each in new)), *new]
 
 
 def _refuse_twins(trees: Sequence[LocalTree]) -> None:
     first: dict[tuple[str, Target], LocalTree] = {}
     for tree in trees:
-        if (twin := first.setdefault((tree.name, tree.target), tree)) is not tree:
+        if (twin := first.setdefault((tree.source.name, tree.target), tree)) is not tree:
             raise BadCache(
-                f"{twin.root} and {tree.root} both hold a {tree.name} cache for {tree.target}: "
+                f"{twin.source.root} and {tree.source.root} both hold a {tree.source.name} cache for {tree.target}: "
                 "push one of them, or copy one into the other"
             )
 
 
-async def _push_tree(repository: Repository, local: LocalTree, strip: bool, progress: Progress | None) -> PackedTree:
+async def _push_tree(repository: Repository, local: LocalTree, packing: Packing) -> PackedTree:
     with tempfile.TemporaryDirectory(prefix="tkm-push-") as scratch:
-        members = await asyncio.to_thread(members_of, local, local.name, strip)
-        layer = await asyncio.to_thread(
-            write_layer,
+        members = await asyncio.to_thread(members_of, local, local.source.name, packing.strip)
+        layer = await write_layer(
             Path(scratch, "layer"),
             members,
             LAYER_ZSTD,
             zstd_compressing,
             link_duplicates=True,
-            progress=progress,
+            progress=packing.progress,
         )
         await repository.put_blob(layer.descriptor, layer.path)
-    return PackedTree(local.target, summarise(local, strip), layer.descriptor, layer.diff_id)
+    tree = replace(summarise(local, members), built_for=packing.built_for)
+    return PackedTree(local.target, tree, layer.descriptor, layer.diff_id)

@@ -1,5 +1,6 @@
 """The codecs of layers."""
 
+import gzip
 import sys
 import zlib
 from typing import Any, BinaryIO, cast
@@ -36,3 +37,7 @@ def zstd_compressing(file: BinaryIO, size: int) -> BinaryIO:
         parameter.window_log: min(max(size.bit_length(), 20), _LONGEST_WINDOW),
     }
     return cast("BinaryIO", zstd.ZstdFile(file, "w", options=options))
+
+
+def gzip_compressing(file: BinaryIO, size: int) -> BinaryIO:
+    return cast("BinaryIO", gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0))

@@ -19,3 +19,5 @@ class Limits:
     """Of directories within a tree."""
     unpacked_bytes: int = 32 << 30
     """Of one tree, and of each of its layers."""
+    mcv_bytes: int = 4 << 30
+    """Of an image in mcv's format, unpacked: it is read whole to learn its targets."""

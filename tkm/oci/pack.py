@@ -1,5 +1,6 @@
 """Writes a layer whose bytes depend only on the files in it."""
 
+import asyncio
 import hashlib
 import io
 import os
@@ -49,7 +50,7 @@ class _Hashing(io.RawIOBase):
         return f"sha256:{self._hasher.hexdigest()}"
 
 
-def write_layer(
+async def write_layer(
     path: Path,
     members: Sequence[Member],
     media_type: str,
@@ -59,8 +60,30 @@ def write_layer(
     progress: Callable[[int], None] | None = None,
 ) -> Layer:
     """`members` are in the order to write them. With `link_duplicates`, equal files are stored once."""
+    abandoned = False
+
+    def advance(size: int) -> None:
+        if abandoned:  # a thread cannot be cancelled, and would hold up the exit until it had packed everything
+            raise InterruptedError
+        if progress:
+            progress(size)
+
+    try:
+        return await asyncio.to_thread(_write, path, members, media_type, compressing, link_duplicates, advance)
+    finally:
+        abandoned = True
+
+
+def _write(
+    path: Path,
+    members: Sequence[Member],
+    media_type: str,
+    compressing: Callable[[BinaryIO, int], BinaryIO],
+    link_duplicates: bool,
+    advance: Callable[[int], None],
+) -> Layer:
     sizes = Counter(member.size for member in members)
-    first_with: dict[tuple[bytes, bool], str] = {}
+    first_with: dict[object, str] = {}
     directories = {""}
     with path.open("wb") as file:
         packed = _Hashing(file)
@@ -72,8 +95,7 @@ def write_layer(
                     may_repeat = link_duplicates and member.size > 0 and sizes[member.size] > 1
                     _add(tar, member, first_with if may_repeat else None)
                     tar.members.clear()  # type: ignore[attr-defined]
-                    if progress:
-                        progress(member.size)
+                    advance(member.size)
     return Layer(path, Descriptor(media_type=media_type, digest=packed.digest, size=packed.tell()), plain.digest)
 
 
@@ -87,7 +109,7 @@ def _add_parents(tar: tarfile.TarFile, name: str, written: set[str]) -> None:
         tar.addfile(header)
 
 
-def _add(tar: tarfile.TarFile, member: Member, first_with: dict[tuple[bytes, bool], str] | None) -> None:
+def _add(tar: tarfile.TarFile, member: Member, first_with: dict[object, str] | None) -> None:
     header = tarfile.TarInfo(member.name)
     header.mode = 0o755 if member.executable else 0o644
     if member.mtime_ns:
@@ -102,7 +124,7 @@ def _add(tar: tarfile.TarFile, member: Member, first_with: dict[tuple[bytes, boo
         if os.fstat(file.fileno()).st_size != member.size:
             raise TkmError(f"{member.source} changed while it was packed: let the workload finish, then push")
         if first_with is not None:
-            identity = hashlib.file_digest(file, "sha256").digest(), member.executable
+            identity = hashlib.file_digest(file, "sha256").digest(), member.executable, member.mtime_ns
             if (twin := first_with.setdefault(identity, member.name)) != member.name:
                 header.type, header.linkname = tarfile.LNKTYPE, twin
                 tar.addfile(header)

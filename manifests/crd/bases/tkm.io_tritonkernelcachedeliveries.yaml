@@ -129,7 +129,7 @@ spec:
                                 description: What pods ask for it by.
                                 type: string
                               kind:
-                                description: The kind of cache, such as triton.
+                                description: triton, inductor, vllm or opaque.
                                 type: string
                               env:
                                 description: The variable that points the compiler at it.
@@ -154,6 +154,17 @@ spec:
                               cudaMajor:
                                 description: The major CUDA version that a driver must run.
                                 type: integer
+                              graphs:
+                                description: How many compiled graphs it holds.
+                                type: integer
+                                default: 0
+                              path:
+                                description: For an opaque tree, where it was captured, and so where it
+                                  must be mounted.
+                                type: string
+                              builtFor:
+                                description: The image of the workload that compiled it, if that was recorded.
+                                type: string
                           layers:
                             description: Applied in order.
                             type: array
@@ -173,6 +184,11 @@ spec:
                           prefix:
                             description: The directory within the layers that is the tree.
                             type: string
+                    warnings:
+                      description: What is odd about the image.
+                      type: array
+                      items:
+                        type: string
               problem:
                 description: Why there is no revision.
                 type: string

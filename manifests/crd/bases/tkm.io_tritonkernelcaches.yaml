@@ -82,6 +82,17 @@ spec:
                     digest:
                       description: The image's digest.
                       type: string
+                    builtFor:
+                      description: The workload images that compiled it, where that was recorded.
+                      type: array
+                      items:
+                        type: string
+                    warnings:
+                      description: What is odd about the image, such as a label that disagrees with its
+                        content.
+                      type: array
+                      items:
+                        type: string
               lastSynced:
                 description: When the image last resolved to a new digest, or for a new spec. A poll that
                   finds nothing new is not noted.
@@ -128,10 +139,14 @@ spec:
                       description: What a volume asks for it by.
                       type: string
                     kind:
-                      description: The kind of cache, such as triton.
+                      description: triton, inductor, vllm or opaque.
                       type: string
                     env:
                       description: The variable that points the compiler at it.
+                      type: string
+                    path:
+                      description: For an opaque tree, where it was captured, and so where it must be
+                        mounted.
                       type: string
               nodes:
                 description: How far the current digest has spread.

@@ -1,0 +1,116 @@
+"""Each kind of cache, through push and pull."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from harness import vllm_caches
+from harness.workloads import run_inductor, run_triton, tkm, tkm_json
+from tkm.caches.targets import host_cpu
+from tkm.oci.compression import decompressing
+
+
+def test_torch_compile_hits_after_push_and_pull(image, inductor_cache, tmp_path):
+    (target,) = tkm_json("push", image, inductor_cache)["targets"]
+    assert target == {"backend": "cpu", "arch": host_cpu(), "cpuArch": host_cpu()}
+    shutil.rmtree(inductor_cache)
+    tkm("check", image, "--gpu", "hip:gfx942")
+
+    tkm("pull", image, tmp_path / "pulled")
+
+    assert run_inductor(tmp_path / "pulled").all_hit
+
+
+def test_no_secret_of_vllms_is_pushed(tmp_path):
+    vllm_caches.standalone(tmp_path / "vllm", env={"VLLM_API_KEY": "sk-very-secret", "K_SCALE_CONSTANT": 200})
+    for format in ("tkm", "mcv"):
+        tkm("push", f"oci:{tmp_path}/{format}", tmp_path / "vllm", "--format", format)
+    blobs = b"".join(decompressing(blob.open("rb")).read() for blob in tmp_path.glob("*/blobs/sha256/*"))
+    assert blobs.count(b"K_SCALE_CONSTANT") == 2
+    assert b"sk-very-secret" not in blobs
+
+
+@pytest.mark.skipif(not shutil.which("ninja"), reason="needs ninja")
+def test_ninja_has_no_work_after_push_and_pull(image, tmp_path):
+    def ninja():
+        return subprocess.check_output(["ninja", "-C", workspace], text=True)
+
+    (workspace := tmp_path / "workspace").mkdir()
+    (tmp_path / "kernel.cu").write_text("kernel")
+    rule = "rule copy\n  command = cp $in $out # -gencode=arch=compute_90a,code=sm_90a\n"
+    (workspace / "build.ninja").write_text(f"{rule}build a.o: copy {tmp_path}/kernel.cu\nbuild b.o: copy a.o\n")
+    assert "no work" not in ninja()
+    times = {path.name: path.stat().st_mtime_ns for path in workspace.iterdir()}
+
+    (tree,) = tkm_json("push", image, "--opaque", f"flashinfer:FLASHINFER_WORKSPACE_BASE={workspace}")["trees"]
+    assert (tree["path"], tree["target"]["arch"]) == (str(workspace), "90")
+    shutil.rmtree(workspace)
+    assert "FLASHINFER_WORKSPACE_BASE=" in tkm("pull", image, workspace).stdout
+
+    assert {path.name: path.stat().st_mtime_ns for path in workspace.iterdir()} == times
+    assert "no work to do" in ninja()
+    assert f"was captured at {workspace}" in tkm("pull", image, tmp_path / "elsewhere").stderr
+
+
+def test_an_opaque_tree_takes_a_declared_target_or_that_of_its_companions(image, triton_cache, tmp_path):
+    (tmp_path / "extra").mkdir()
+    (tmp_path / "extra/table").write_text("1")
+    opaque = "--opaque", f"extra:EXTRA={tmp_path}/extra"
+    assert "--target" in tkm("push", image, *opaque, status=1).stderr
+    assert "NAME:VAR=DIR" in tkm("push", image, "--opaque", tmp_path / "extra", status=2).stderr
+    assert tkm_json("push", image, *opaque, "--target", "hip:gfx90a")["targets"][0]["arch"] == "gfx90a"
+    assert {tree["target"]["arch"] for tree in tkm_json("push", image, triton_cache(), *opaque)["trees"]} == {"90"}
+
+
+def test_push_finds_the_usual_caches(image, triton_cache, tmp_path):
+    unset = dict.fromkeys(("TRITON_CACHE_DIR", "TRITON_HOME", "VLLM_CACHE_ROOT", "XDG_CACHE_HOME"), "")
+    env = unset | {"HOME": str(tmp_path), "TORCHINDUCTOR_CACHE_DIR": os.devnull}
+    assert f"{tmp_path}/.triton/cache" in tkm("push", image, env=env, status=1).stderr
+    triton_cache(into=tmp_path / ".triton/cache")
+    vllm_caches.standalone(tmp_path / ".cache/vllm")
+
+    tkm("push", image, env=env)
+
+    pulled = tkm_json("pull", image, tmp_path / "out", "--gpu", "cuda:90")
+    assert {tree["location"] for tree in pulled["trees"]} == {f"{tmp_path}/out/triton", f"{tmp_path}/out/vllm"}
+    assert run_triton(tmp_path / "out/triton").all_hit
+
+
+def test_append_adds_or_replaces_a_target(image, triton_cache):
+    def kernels(*arguments):
+        trees = tkm_json("push", image, "--append", *arguments)["trees"]
+        return {tree["target"]["arch"]: (tree["kernels"], tree.get("builtFor")) for tree in trees}
+
+    assert kernels(triton_cache(), "--for", "vllm/vllm-openai:v1") == {"90": (2, "docker.io/vllm/vllm-openai:v1")}
+    assert kernels(triton_cache("hip:gfx942")).keys() == {"90", "gfx942"}
+    assert kernels(triton_cache(shapes="0")) == {"90": (1, None), "gfx942": (2, None)}
+    appended = tkm_json("inspect", image)["digest"]
+    assert tkm_json("push", image, triton_cache("hip:gfx942"), triton_cache(shapes="0"))["digest"] == appended
+
+
+def test_check_fails_unless_every_tree_fits_every_gpu(image, triton_cache, tmp_path):
+    vllm_caches.standalone(tmp_path / "vllm")
+    tkm("push", image, triton_cache(), tmp_path / "vllm")
+    h100, h200 = "cuda:90:NVIDIA H100 80GB HBM3", "cuda:90:NVIDIA H200"
+    assert tkm_json("check", image, "--gpu", h100)["fits"]
+    tkm("check", image, "--gpu", h200, "--tree", "triton")
+
+    results = tkm_json("check", image, "--gpu", h100, "--gpu", h200, status=6)["results"]
+
+    assert [each["fits"] for each in results] == [True, True, True, False]
+    assert "another product" in results[3]["reason"]
+
+
+def test_gpus_answers_with_or_without_one():
+    found = json.loads(tkm("gpus", "-o", "json").stdout)
+    assert found["cpuArch"] == host_cpu()
+    assert bool(found["gpus"]) != bool(found["problem"])
+
+
+def test_the_shell_completes_commands():
+    assert "_TKM_COMPLETE=bash_complete" in tkm("completion", "bash").stdout
+    asked = {"_TKM_COMPLETE": "bash_complete", "COMP_WORDS": "tkm pu", "COMP_CWORD": "1"}
+    assert tkm(env=asked).stdout.split() == ["plain,pull", "plain,push"]

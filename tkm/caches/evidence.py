@@ -1,0 +1,73 @@
+"""Reads what pickles and generated code were compiled for, by searching their bytes. Nothing is unpickled."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tkm.caches.targets import Target, elf_cpu, gpu_target
+
+_CHUNK, _OVERLAP = 1 << 20, 512
+
+_KERNEL = re.compile(rb'"target": \{"backend": "(\w{1,8})", "arch": "?(\w{1,12})"?, "warp_size": (\d{1,3})\}')
+_DEVICE = re.compile(
+    rb"DeviceProperties\(type='(\w{1,8})'[^)]{0,200}? cc='?(\w{1,12})[^)]{0,200}?(?:warp_size=(\d{1,3}))?\)"
+)
+_PRODUCTS = (
+    re.compile(rb"system_info\[device\]: \{'name': '([ -&(-~]{1,96})'"),
+    re.compile(rb'"system": \{\s{0,32}"device": \{\s{0,32}"name": "([ !#-~]{1,96})"'),
+)
+_TRITON_VERSION = re.compile(rb'"triton_version": "([\w.+-]{1,32})"')
+_TOOLKIT = re.compile(rb"Cuda compilation tools, release (\d{1,2})\.")
+_PTX_VERSION = re.compile(rb"\.version (\d{1,2})\.\d")
+
+
+@dataclass
+class Evidence:
+    architectures: set[Target] = field(default_factory=set)
+    products: set[str] = field(default_factory=set)
+    version: str | None = None
+    cuda_major: int | None = None
+    cpu_arch: str | None = None
+
+    def read(self, path: Path) -> None:
+        for number, chunk in enumerate(_overlapping_chunks(path)):
+            if number == 0 and (cpu := elf_cpu(chunk)):
+                self.cpu_arch = cpu
+                return
+            self._search(chunk)
+
+    def targets(self) -> list[Target]:
+        """A product is attached only where it is clear which architecture it has."""
+        architectures = sorted(self.architectures, key=str)
+        if len(architectures) != 1 or not self.products:
+            return architectures
+        return [replace(architectures[0], product=product) for product in sorted(self.products)]
+
+    def _search(self, content: bytes) -> None:
+        for backend, arch, warp_size in {*_KERNEL.findall(content), *_DEVICE.findall(content)}:
+            with contextlib.suppress(ValueError):  # such as a device of type cpu
+                self.architectures.add(
+                    gpu_target(backend.decode(), arch.decode(), int(warp_size) if warp_size else None)
+                )
+        self.products |= {name.decode() for pattern in _PRODUCTS for name in pattern.findall(content)}
+        if self.version is None and (version := _TRITON_VERSION.search(content)):
+            self.version = f"triton {version[1].decode()}"
+        self.cuda_major = self.cuda_major or cuda_major_in(content)
+
+
+def cuda_major_in(content: bytes) -> int | None:
+    """The major version of the toolkit that built a cubin, or wrote some PTX."""
+    if toolkit := _TOOLKIT.search(content):
+        return int(toolkit[1])
+    ptx = _PTX_VERSION.search(content)
+    return int(ptx[1]) + 4 if ptx else None  # PTX 8 came with CUDA 12
+
+
+def _overlapping_chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        tail = b""
+        while chunk := file.read(_CHUNK):
+            yield tail + chunk
+            tail = chunk[-_OVERLAP:]

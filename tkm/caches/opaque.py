@@ -1,0 +1,35 @@
+"""A cache that TKM does not understand, such as FlashInfer's. It travels unchanged, with its files' times."""
+
+import re
+from pathlib import Path
+
+from tkm._files import read_small, walk_files
+from tkm.caches.kind import Entry, Kind, Scan
+from tkm.caches.targets import elf_cpu, gpu_target
+
+_NVCC_TARGET = re.compile(rb"code=sm_(\d{2,3})")
+
+
+class Opaque(Kind):
+    name = "opaque"
+    env = ""
+    keeps_times = True
+
+    def detect(self, root: Path) -> bool:
+        return False
+
+    def scan(self, root: Path) -> Scan:
+        scan, files, architectures, cpu = Scan(), [], set[bytes](), None
+        for path, entry in walk_files(root):
+            if not entry.is_file(follow_symlinks=False):
+                scan.warnings.append(f"skipped {root / path}: only ordinary files are packed, and no links")
+                continue
+            files.append(path)
+            if path.endswith(".ninja"):
+                architectures.update(_NVCC_TARGET.findall(read_small(root / path, 1 << 28)))
+            elif cpu is None and path.endswith((".so", ".o")):
+                with open(entry.path, "rb") as file:
+                    cpu = elf_cpu(file.read(20))
+        targets = [gpu_target("cuda", arch.decode()) for arch in sorted(architectures)]
+        scan.entries += [Entry("support", root.name, files, target, cpu) for target in targets or (None,) if files]
+        return scan

@@ -1,0 +1,32 @@
+"""`tkm check`"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tkm.cli.gpus import host_with
+from tkm.cli.session import Session
+from tkm.images.choose import Host, NoFit, of_tree
+from tkm.images.model import to_json
+
+
+async def run(session: Session, ref: str, gpus: Sequence[str], tree: str | None) -> None:
+    host = host_with(gpus)
+    _, image = await session.describe(ref)
+    results: list[dict[str, Any]] = []
+    rows = []
+    for gpu in host.gpus or (None,):
+        for name in [tree] if tree else image.tree_names:
+            variants = of_tree(image.variants, name)
+            best = host.best(variants, gpu)
+            why_not = None if best else Host((gpu,) if gpu else (), host.cpu).why_none_fits(variants)
+            detail = {"target": to_json(best.target)} if best else {"reason": why_not}
+            results.append({"gpu": gpu and to_json(gpu), "tree": name, "fits": best is not None, **detail})
+            rows.append((gpu or "none", name, "yes" if best else "no", best.target if best else why_not))
+    misfits = sum(not result["fits"] for result in results)
+    if session.wants_json:
+        session.json({"digest": image.digest, "fits": not misfits, "results": results})
+    else:
+        session.table(("GPU", "TREE", "FITS", "TARGET OR REASON"), rows)
+    if misfits:
+        hint = "" if host.gpus else "; this host has no GPU, so name one with --gpu"
+        raise NoFit(f"{misfits} of {len(results)} would start cold{hint}")

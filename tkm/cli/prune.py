@@ -1,0 +1,52 @@
+"""`tkm prune`"""
+
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from tkm.caches.local import detect
+from tkm.caches.prune import Criteria, Plan
+from tkm.caches.targets import parse_target
+from tkm.cli.session import BadUsage, Session, size
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_TERM = r"(\d+(?:\.\d+)?)([smhdw])"
+
+
+async def run(
+    session: Session,
+    directory: Path,
+    older_than: str | None,
+    kernels: Sequence[str],
+    targets: Sequence[str],
+    strip: bool,
+    dry_run: bool,
+) -> None:
+    written_before = None if older_than is None else time.time() - _seconds(older_than)
+    criteria = Criteria(written_before, kernels, [parse_target(target) for target in targets])
+    if not (criteria or strip):
+        raise BadUsage("say what to remove, with --older-than, --kernel, --target or --strip")
+    scan = detect(directory).scan(directory)
+    session.warn(scan.warnings)
+    plan = Plan.of(directory, scan.entries, criteria, strip)
+    removed = [
+        (entry.role, entry.name, entry.target and str(entry.target), plan.size(files)) for entry, files in plan.removed
+    ]
+    freed = sum(row[-1] for row in removed) + sum(plan.size(entry.intermediates) for entry in plan.stripped)
+    if not dry_run:
+        plan.carry_out()
+    if session.wants_json:
+        entries = [dict(zip(("role", "name", "target", "size"), row, strict=True)) for row in removed]
+        session.json({"dryRun": dry_run, "removed": entries, "stripped": len(plan.stripped), "freedBytes": freed})
+        return
+    if removed:
+        session.table(("ENTRY", "NAME", "TARGET", "SIZE"), ((*row[:-1], size(row[-1])) for row in removed))
+    verb = "Would free" if dry_run else "Freed"
+    print(f"{verb} {size(freed)}. Entries removed: {len(removed)}. Kernels stripped: {len(plan.stripped)}.")
+
+
+def _seconds(age: str) -> float:
+    if not re.fullmatch(f"(?:{_TERM})+", age):
+        raise BadUsage(f"--older-than {age} is not an age: write one like 30d, 12h or 2w")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_TERM, age))

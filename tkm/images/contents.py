@@ -1,0 +1,46 @@
+"""What of a local tree goes into a layer, and how it is summed up."""
+
+import os
+from functools import partial
+
+from tkm._files import read_small
+from tkm.caches.local import LocalTree
+from tkm.caches.relocate import usual_location
+from tkm.images.model import Tree
+from tkm.oci.pack import Member
+
+
+def members_of(local: LocalTree, prefix: str, strip: bool, location: str | None = None) -> list[Member]:
+    """Relocated to one fixed path, so that the digest does not depend on where the cache was built."""
+    files, kind, root = local.files(strip), local.source.kind, local.source.root
+    present, fixed = set(files), location or usual_location(local.source.name)
+
+    def rewritten(path: str) -> bytes:
+        return kind.rewrite(path, read_small(root / path), fixed, present)
+
+    members = []
+    for path in files:
+        if kind.rewrites(path):
+            members.append(Member(f"{prefix}/{path}", partial(rewritten, path), len(rewritten(path))))
+        else:
+            source = f"{root}/{path}"
+            status = os.stat(source)
+            mtime_ns = status.st_mtime_ns if kind.keeps_times else 0
+            members.append(Member(f"{prefix}/{path}", source, status.st_size, bool(status.st_mode & 0o100), mtime_ns))
+    return members
+
+
+def summarise(local: LocalTree, members: list[Member] | None = None) -> Tree:
+    source, members = local.source, members or members_of(local, "", strip=False)
+    return Tree(
+        name=source.name,
+        kind=source.kind.name,
+        env=source.env,
+        files=len(members),
+        size=sum(member.size for member in members),
+        kernels=sum(entry.role == "kernel" for entry in local.entries),
+        graphs=sum(entry.role == "graph" for entry in local.entries),
+        versions=tuple(sorted({entry.version[:64] for entry in local.entries if entry.version}))[:8],
+        cuda_major=min((entry.cuda_major for entry in local.entries if entry.cuda_major), default=None),
+        path=os.path.abspath(source.root) if source.kind.keeps_times else None,
+    )
