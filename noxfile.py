@@ -68,6 +68,8 @@ def lock(session):
     compile_ = (
         "-m uv pip compile pyproject.toml --quiet --universal --python-version=3.11 --no-header --no-annotate".split()
     )
-    python(session, *compile_, "--generate-hashes", "-o", "requirements/runtime.txt", *session.posargs)
+    python(
+        session, *compile_, "--extra=keyless", "--generate-hashes", "-o", "requirements/runtime.txt", *session.posargs
+    )
     everything = ["--all-extras", "--group=dev", "--constraint=requirements/runtime.txt"]
     python(session, *compile_, *everything, "-o", "requirements/dev.txt", *session.posargs)

@@ -5,6 +5,16 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: tkm
     app.kubernetes.io/part-of: tkm
+    pod-security.kubernetes.io/enforce: restricted
+  name: tkm-credentials
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
     pod-security.kubernetes.io/enforce: privileged
   name: tkm-system
 ---
@@ -77,6 +87,22 @@ spec:
                 x-kubernetes-validations:
                 - message: must be in a registry, not a local OCI layout
                   rule: '!self.startsWith(''oci:'') || self.startsWith(''oci://'')'
+              imagePullSecrets:
+                description: Docker-config Secrets in the cache's namespace, or for
+                  a cluster-scoped cache, in the operator's.
+                items:
+                  description: An object in the same namespace.
+                  properties:
+                    name:
+                      description: Its name.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
               namespaceSelector:
                 description: 'The namespaces whose pods may use the cache. Omitted:
                   all.'
@@ -141,9 +167,36 @@ spec:
                 maximum: 10
                 minimum: 1
                 type: integer
+              signers:
+                description: One of these must have signed the image, besides any
+                  that the cluster's policy requires.
+                items:
+                  description: A public key, or for keyless signatures, an issuer
+                    and a subject.
+                  properties:
+                    issuer:
+                      description: The OIDC issuer, such as https://token.actions.githubusercontent.com.
+                      maxLength: 512
+                      type: string
+                    publicKey:
+                      description: In PEM, as in cosign.pub.
+                      maxLength: 4096
+                      type: string
+                    subject:
+                      description: The email address or URI in the certificate. A
+                        * matches anything.
+                      maxLength: 512
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a signer is either a publicKey, or an issuer with a subject
+                    rule: has(self.publicKey) != has(self.issuer) && has(self.issuer)
+                      == has(self.subject)
+                maxItems: 16
+                type: array
               validateSignature:
-                description: Whether the image must be signed. This release verifies
-                  no signatures, and so refuses true.
+                description: 'Omitted: verify if a signer is named here or in the
+                  cluster''s policy. False cannot lift that policy.'
                 type: boolean
             required:
             - cacheImage
@@ -380,6 +433,12 @@ spec:
               problem:
                 description: Why there is no revision.
                 type: string
+              pullSecrets:
+                additionalProperties:
+                  type: string
+                description: For each repository that needs a credential, the name
+                  of its copy in the namespace for credentials.
+                type: object
               revisions:
                 description: Newest first.
                 items:
@@ -392,6 +451,12 @@ spec:
                     repository:
                       description: Where it is, with no tag.
                       type: string
+                    signedBy:
+                      description: Fingerprints of the signers that were found to
+                        have signed it.
+                      items:
+                        type: string
+                      type: array
                     variants:
                       description: Each tree for each target.
                       items:
@@ -718,6 +783,22 @@ spec:
                 x-kubernetes-validations:
                 - message: must be in a registry, not a local OCI layout
                   rule: '!self.startsWith(''oci:'') || self.startsWith(''oci://'')'
+              imagePullSecrets:
+                description: Docker-config Secrets in the cache's namespace, or for
+                  a cluster-scoped cache, in the operator's.
+                items:
+                  description: An object in the same namespace.
+                  properties:
+                    name:
+                      description: Its name.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -740,9 +821,36 @@ spec:
                 maximum: 10
                 minimum: 1
                 type: integer
+              signers:
+                description: One of these must have signed the image, besides any
+                  that the cluster's policy requires.
+                items:
+                  description: A public key, or for keyless signatures, an issuer
+                    and a subject.
+                  properties:
+                    issuer:
+                      description: The OIDC issuer, such as https://token.actions.githubusercontent.com.
+                      maxLength: 512
+                      type: string
+                    publicKey:
+                      description: In PEM, as in cosign.pub.
+                      maxLength: 4096
+                      type: string
+                    subject:
+                      description: The email address or URI in the certificate. A
+                        * matches anything.
+                      maxLength: 512
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a signer is either a publicKey, or an issuer with a subject
+                    rule: has(self.publicKey) != has(self.issuer) && has(self.issuer)
+                      == has(self.subject)
+                maxItems: 16
+                type: array
               validateSignature:
-                description: Whether the image must be signed. This release verifies
-                  no signatures, and so refuses true.
+                description: 'Omitted: verify if a signer is named here or in the
+                  cluster''s policy. False cannot lift that policy.'
                 type: boolean
             required:
             - cacheImage
@@ -931,6 +1039,42 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: tkm
     app.kubernetes.io/part-of: tkm
+  name: tkm-agent-credentials-role
+  namespace: tkm-credentials
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-operator-credentials-role
+  namespace: tkm-credentials
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - create
+  - patch
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
   name: tkm-operator-leader-election-role
   namespace: tkm-system
 rules:
@@ -1081,6 +1225,14 @@ rules:
   resources:
   - namespaces
   verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
   - list
   - watch
 - apiGroups:
@@ -1294,6 +1446,42 @@ rules:
   - get
   - list
   - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-agent-credentials-rolebinding
+  namespace: tkm-credentials
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tkm-agent-credentials-role
+subjects:
+- kind: ServiceAccount
+  name: tkm-agent
+  namespace: tkm-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-operator-credentials-rolebinding
+  namespace: tkm-credentials
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tkm-operator-credentials-role
+subjects:
+- kind: ServiceAccount
+  name: tkm-operator-controller-manager
+  namespace: tkm-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from harness.private_registry import private_registry
 from harness.proxy import FaultProxy
 from harness.registry import crane_registry
+from harness.signing import Cosign
 from harness.workloads import run_inductor, run_triton
 from tkm._files import remove_tree
 from tkm.api._core import Namespace
@@ -59,6 +61,20 @@ def registry(tmp_path_factory):
 def registry_proxy(registry):
     with FaultProxy(f"http://{registry}") as proxy:
         yield proxy
+
+
+@pytest.fixture(scope="session")
+def private(request, tmp_path_factory):
+    """With basic authentication, or by `indirect` parameter, with tokens."""
+    if not shutil.which("docker-registry"):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs Debian's package docker-registry")
+    with private_registry(tmp_path_factory.mktemp("private"), getattr(request, "param", "basic")) as registry:
+        yield registry
+
+
+@pytest.fixture(scope="session")
+def cosign(built_once):
+    return Cosign(built_once("cosign", lambda directory: Cosign(directory).set_up()))
 
 
 @pytest.fixture

@@ -32,3 +32,22 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tkm-agent-role}
 subjects:
   - {kind: ServiceAccount, name: tkm-agent, namespace: tkm-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: tkm-agent-credentials-role
+  namespace: tkm-credentials
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tkm-agent-credentials-rolebinding
+  namespace: tkm-credentials
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tkm-agent-credentials-role}
+subjects:
+  - {kind: ServiceAccount, name: tkm-agent, namespace: tkm-system}

@@ -3,6 +3,7 @@ kind: Kustomization
 resources:
   - service-account.yaml
   - manager-role.yaml
+  - credentials.yaml
   - leader-election-role.yaml
   - metrics-auth-role.yaml
   - metrics-reader-role.yaml

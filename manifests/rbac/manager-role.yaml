@@ -21,6 +21,9 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch] # it watches pull secrets, keeps only their versions, and reads those that caches name
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -7,6 +7,8 @@ import yaml
 
 from harness.generate import ROOT
 from tkm._config import BadConfig, Config
+from tkm._config.trust import covers
+from tkm.oci.reference import parse_reference
 
 
 @pytest.mark.parametrize(
@@ -56,3 +58,26 @@ def test_a_bad_start_is_one_line(tmp_path, control_plane, module):
 def test_the_manual_shows_every_key_with_its_default():
     shown = re.search(r"defaults:\n\n```yaml\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.S)[1]
     assert yaml.safe_load(shown) == Config().model_dump(mode="json")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "image", "covered"),
+    [
+        ("quay.io/acme", "quay.io/acme/team/kernels", True),
+        ("https://Quay.io/acme/*", "quay.io:443/acme/kernels", True),
+        ("index.docker.io/acme/*", "acme/kernels", True),
+        ("*.example.com", "eu.example.com/kernels", True),
+        ("*", "localhost:5000/kernels", True),
+        ("quay.io/acme", "quay.io/acme-evil/kernels", False),
+        ("*.example.com", "evil.io/a.example.com/kernels", False),
+    ],
+)
+def test_a_policys_pattern_covers_every_spelling_of_its_repositories(pattern, image, covered):
+    patterns = Config.model_validate({"trust": {"allowedRegistries": [pattern]}}).trust.allowed_registries
+    assert covers(patterns, parse_reference(image)) == covered
+
+
+@pytest.mark.parametrize("pattern", ["acme/*", "quay.io/acme/kernels:v1", "quay.io/Acme"])
+def test_a_pattern_that_could_match_nothing_is_refused(pattern):
+    with pytest.raises(ValueError, match="must"):
+        Config.model_validate({"trust": {"allowedRegistries": [pattern]}})

@@ -1,5 +1,6 @@
 """Every way to install is rendered, linted, and dry-run against the real API server."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -194,3 +195,13 @@ async def test_an_agent_writes_only_about_its_own_node_and_removes_only_its_own_
         ):
             assert await is_refused(agent.patch(own, change))
         assert (await agent.patch(own, {"spec": {"taints": rest}})).spec.taints == tuple(rest)
+
+
+def test_agents_can_get_the_copied_credentials_and_no_other_secret(installed):
+    def may(verb, namespace):
+        flags = "--as=system:serviceaccount:tkm-system:tkm-agent", f"--namespace={namespace}"
+        with contextlib.suppress(SetupError):
+            return installed.kubectl("auth", "can-i", verb, "secrets", *flags) == "yes\n"
+
+    assert may("get", "tkm-credentials")
+    assert not any([may("list", "tkm-credentials"), may("get", "tkm-system"), may("get", "default")])

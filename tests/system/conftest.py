@@ -8,7 +8,7 @@ import pytest
 from harness.daemons import CRDS, Agent, Operator
 from harness.workloads import tkm_json
 from tkm.api import TritonKernelCache, TritonKernelCacheCluster, TritonKernelCacheDelivery, TritonKernelCacheNodeStatus
-from tkm.api._core import Node
+from tkm.api._core import Node, Secret
 from tkm.kube import ObjectMeta, find_condition
 from tkm.testing import eventually
 
@@ -97,6 +97,7 @@ async def rig(tkm_crds, home, control_plane, client, namespace, registry, regist
         TritonKernelCacheDelivery,
         TritonKernelCacheNodeStatus,
         Node,
+        Secret,
     ):
         for obj in await client.list(kind):
             await client.delete(obj)

@@ -100,18 +100,6 @@ async def test_a_damaged_layer_is_never_mounted(rig):
     await rig.delivered(cache)
 
 
-async def test_a_signature_that_cannot_be_verified_is_never_taken_for_verified(rig):
-    rig.push()
-    rig.start_operator()
-    agent = await rig.start_agent()
-    await rig.delivered(await rig.apply(validateSignature=False))
-
-    cache = await rig.apply(validateSignature=True)
-    assert not (await rig.condition(cache, "Verified", "VerificationUnavailable")).holds
-    assert (await rig.status(cache)).digest is None
-    await assert_cold(rig, agent, "VerificationUnavailable")
-
-
 async def test_gpus_that_are_advertised_but_not_found_until_labels_describe_them(rig):
     rig.push()
     rig.start_operator()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tkm._config import Config
 from tkm.agent import heartbeat
+from tkm.agent.access import Access
 from tkm.agent.catalog import Catalog
 from tkm.agent.csi import driver, rpc
 from tkm.agent.csi.registration import stay_registered
@@ -24,7 +25,6 @@ from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
 from tkm.api._node_status import NodeReport
 from tkm.informers import Change
 from tkm.kube import Logger
-from tkm.oci.client import Registries
 from tkm.runtime import Context, Controller, Manager, Requeue, Trigger
 
 _TIDY_SECONDS = 600
@@ -55,8 +55,9 @@ class Agent:
         node.subscribe(self._on_node)
         self._catalog = Catalog(store.root / "catalog", deliveries, node)
         self._inventory = Inventory(self._catalog.node, settings.simulate, self._look_again)
-        self._registries = Registries(config._network(), config._limits())
-        self._puller = Puller(store, self._registries, config.agent.parallel_pulls, self._look_again)
+        self._registries = config._registries()()
+        access = Access(manager.client, self._registries, config.registries.credentials_namespace)
+        self._puller = Puller(store, access, config.agent.parallel_pulls, self._look_again)
         supply = Supply(manager.client, self._catalog, self._inventory, store, self._puller)
         files = VolumeFiles(
             store.root, settings.kubelet_dir, config.agent.volume_mode != "copy", settings.selinux_context

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tkm._errors import TkmError
+from tkm.agent.access import Access
 from tkm.agent.store import Store, StoredTree, tree_key
 from tkm.api._delivery import Revision
 from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
 from tkm.images.fetch import Fetcher
 from tkm.images.model import Variant
 from tkm.kube import Logger
-from tkm.oci.client import Registries
 from tkm.oci.reference import parse_reference
 from tkm.runtime import Backoff
 
@@ -62,8 +62,8 @@ class _Failure(NamedTuple):
 
 
 class Puller:
-    def __init__(self, store: Store, registries: Registries, parallel: int, ended: Callable[[], None]) -> None:
-        self._store, self._registries, self._on_end = store, registries, ended
+    def __init__(self, store: Store, access: Access, parallel: int, ended: Callable[[], None]) -> None:
+        self._store, self._access, self._on_end = store, access, ended
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(parallel))
         self._pulls: dict[Source, asyncio.Task[None]] = {}
         self._failures: dict[Source, _Failure] = {}
@@ -119,9 +119,10 @@ class Puller:
         revision, variant = order.revision, order.variant
         log = _log.bind(cache=order.delivery.spec.cache.key, tree=variant.tree.name, target=variant.target)
         try:
-            reference = parse_reference(revision.repository).at(revision.digest)
-            async with self._slots[reference.registry], self._store.adding(order.key, variant.tree.kind) as directory:
-                await Fetcher(self._registries.open(reference)).fetch(variant, directory, open_to_all=True)
+            slot = self._slots[parse_reference(revision.repository).registry]
+            async with slot, self._store.adding(order.key, variant.tree.kind) as directory:
+                fetcher = Fetcher(await self._access.open(order.delivery, revision))
+                await fetcher.fetch(variant, directory, open_to_all=True)
         except (TkmError, OSError) as error:
             log.warning("could not pull", error=error)
             self._failed(order, error if isinstance(error, TkmError) else StoreFailed(error))

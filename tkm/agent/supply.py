@@ -5,6 +5,7 @@ import contextlib
 import posixpath
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tkm._errors import TkmError
@@ -116,14 +117,16 @@ class Supply:
         return layers
 
     async def _find(self, request: VolumeRequest, wait: float) -> Delivery:
+        find = partial(self._catalog.find, request.cache_name, request.namespace)
         if not self._catalog.is_current:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._catalog.synced_or_unreachable(), _API_SECONDS)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(wait):
-                while (delivery := self._catalog.find(request.cache_name, request.namespace)) is None:
+                while not (delivery := find()) or delivery.spec.problem == "Resolving":
                     await self._catalog.changed()
-                return delivery
+        if delivery := find():
+            return delivery
         raise Unavailable(
             "CacheNotFound",
             f"no cache named {request.cache_name} is open to the namespace {request.namespace}, "

@@ -10,11 +10,13 @@ from tkm.api._cache import (
 from tkm.api._crds import crds
 from tkm.api._delivery import TritonKernelCacheDelivery
 from tkm.api._node_status import TritonKernelCacheNodeStatus
+from tkm.api._signer import Signer
 
 __all__ = [
     "CacheSpec",
     "CacheStatus",
     "ClusterCacheSpec",
+    "Signer",
     "TritonKernelCache",
     "TritonKernelCacheCluster",
     "TritonKernelCacheDelivery",

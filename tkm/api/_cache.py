@@ -7,6 +7,7 @@ from pydantic import Field
 
 from tkm.api._duration import Duration
 from tkm.api._names import API_VERSION
+from tkm.api._signer import CheckedSigner
 from tkm.caches.targets import Target
 from tkm.kube import Condition, KeyedBy, LabelSelector, Model, ResourceWithStatus, Rule, Time
 
@@ -17,13 +18,24 @@ ImageReference = Annotated[
 ]
 
 
+class NameReference(Model):
+    """An object in the same namespace."""
+
+    name: Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
+    """Its name."""
+
+
 class CacheSpec(Model):
     """Which image to deliver, and where."""
 
     cache_image: ImageReference
     """The cache image, by tag or digest, as made by `tkm push`."""
     validate_signature: bool | None = None
-    """Whether the image must be signed. This release verifies no signatures, and so refuses true."""
+    """Omitted: verify if a signer is named here or in the cluster's policy. False cannot lift that policy."""
+    signers: Annotated[tuple[CheckedSigner, ...], Field(max_length=16)] = ()
+    """One of these must have signed the image, besides any that the cluster's policy requires."""
+    image_pull_secrets: Annotated[tuple[NameReference, ...], Field(max_length=16)] = ()
+    """Docker-config Secrets in the cache's namespace, or for a cluster-scoped cache, in the operator's."""
     revision_history_limit: Annotated[int, Field(ge=1, le=10)] = 3
     """How many trusted digests stay available to pods, the current one included."""
     node_selector: Mapping[str, str] = {}

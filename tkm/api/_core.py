@@ -1,9 +1,16 @@
 """The few fields of Kubernetes' own kinds that TKM reads."""
 
+import base64
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field
+
+from tkm._text import decode
 from tkm.kube import Condition, Model, Resource, find_condition
+from tkm.oci.credentials import BadCredentials, DockerConfig
+
+DOCKER_CONFIG_JSON, DOCKERCFG = "kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg"
 
 
 class Namespace(Resource, api_version="v1", namespaced=False):
@@ -77,3 +84,14 @@ class Heartbeat(Resource, api_version="coordination.k8s.io/v1", kind="Lease"):
     """Shows that an agent outside the DaemonSet lives. Its holder is the node's name."""
 
     spec: HeartbeatSpec = HeartbeatSpec()
+
+
+class Secret(Resource, api_version="v1"):
+    type: str = "Opaque"
+    data: Annotated[Mapping[str, str], Field(repr=False)] = {}
+
+    def docker_config(self) -> DockerConfig:
+        encoded = self.data.get(".dockerconfigjson") or self.data.get(".dockercfg")
+        if encoded is None or self.type not in (DOCKER_CONFIG_JSON, DOCKERCFG):
+            raise BadCredentials("it is no pull secret: make one with `kubectl create secret docker-registry`")
+        return DockerConfig.parse(decode(base64.b64decode(encoded)))

@@ -33,6 +33,8 @@ class Revision(Model):
     """Each tree for each target."""
     warnings: tuple[str, ...] = ()
     """What is odd about the image."""
+    signed_by: tuple[str, ...] = ()
+    """Fingerprints of the signers that were found to have signed it."""
 
     @property
     def built_for(self) -> tuple[str, ...]:
@@ -46,6 +48,8 @@ class DeliverySpec(Model):
     """The cache that this is for."""
     revisions: tuple[Revision, ...] = ()
     """Newest first."""
+    pull_secrets: Mapping[str, str] = {}
+    """For each repository that needs a credential, the name of its copy in the namespace for credentials."""
     problem: str | None = None
     """Why there is no revision."""
     node_selector: Mapping[str, str] = {}

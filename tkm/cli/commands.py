@@ -1,5 +1,6 @@
 """The commands and their options. The work is done elsewhere."""
 
+import functools
 import importlib
 from collections.abc import Callable
 from pathlib import Path
@@ -24,13 +25,20 @@ output = click.option(
 )
 
 
-def registry(command: Callable[..., None]) -> Callable[..., None]:
-    command = click.option(
-        "--ca-file", type=_PATH, envvar="TKM_REGISTRY_CA_FILE", help="One more CA to trust for the registry."
-    )(command)
-    return click.option("--plain-http", is_flag=True, help="Let a registry that is not on loopback speak HTTP.")(
-        command
-    )
+def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+registry = _together(
+    click.option("--ca-file", type=_PATH, envvar="TKM_REGISTRY_CA_FILE", help="One more CA to trust for the registry."),
+    click.option("--plain-http", is_flag=True, help="Let a registry that is not on loopback speak HTTP."),
+)
+signers = _together(
+    click.option("--key", "keys", type=_PATH, multiple=True, help="Require a signature by this public key."),
+    click.option("--issuer", metavar="URL", help="Require a keyless signature from this OIDC issuer..."),
+    click.option("--subject", help="...for this email address or URI. * matches anything."),
+    click.option("--trusted-root", type=_PATH, help="For keyless signatures, in place of Sigstore's public one."),
+)
 
 
 def _run(module: str, options: dict[str, Any]) -> None:
@@ -58,6 +66,7 @@ def tkm() -> None:
 @click.option("--append", is_flag=True, help="Keep what REF holds for other targets and trees.")
 @click.option("--for", "built_for", metavar="IMAGE", help="Record the workload image that compiled the cache.")
 @click.option("--format", type=click.Choice(["tkm", "mcv"]), default="tkm", help="mcv is for clusters that run GKM.")
+@click.option("--key", type=_PATH, help="Sign with this private key. Its password is in COSIGN_PASSWORD.")
 @registry
 @output
 def push(**options: Any) -> None:
@@ -74,6 +83,7 @@ def push(**options: Any) -> None:
 @click.option("--gpu", "gpus", metavar="GPU", multiple=True, help="Pull for this GPU, and not for this host's.")
 @click.option("--tree", help="Pull only this tree.")
 @click.option("--mount-path", help="Where the compiler will see DIR, if not at DIR.")
+@signers
 @registry
 @output
 def pull(**options: Any) -> None:
@@ -89,6 +99,26 @@ def pull(**options: Any) -> None:
 def inspect(**options: Any) -> None:
     """Show the trees, targets and kernels of a cache or an image."""
     _run("inspect", options)
+
+
+@tkm.command()
+@click.argument("ref")
+@click.option("--key", type=_PATH, required=True, help="A private key. Its password is in COSIGN_PASSWORD.")
+@registry
+@output
+def sign(**options: Any) -> None:
+    """Sign an image, as cosign does."""
+    _run("sign", options)
+
+
+@tkm.command()
+@click.argument("ref")
+@signers
+@registry
+@output
+def verify(**options: Any) -> None:
+    """Check that one of the named signers signed an image."""
+    _run("verify", options)
 
 
 @tkm.command()

@@ -5,8 +5,10 @@ import posixpath
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tkm.cli.gpus import host_with
+from tkm.cli.keys import signers
 from tkm.cli.session import BadUsage, Session
 from tkm.images.choose import Host, NoFit, of_tree
 from tkm.images.model import Variant, to_json
@@ -14,12 +16,18 @@ from tkm.images.pull import Placement, pull
 
 
 async def run(
-    session: Session, ref: str, directory: Path, gpus: Sequence[str], tree: str | None, mount_path: str | None
+    session: Session,
+    ref: str,
+    directory: Path,
+    gpus: Sequence[str],
+    tree: str | None,
+    mount_path: str | None,
+    **named: Any,
 ) -> None:
     if mount_path is not None and not mount_path.startswith("/"):
         raise BadUsage(f"--mount-path {mount_path} must be absolute")
     host = host_with(gpus)
-    fetcher, image = await session.describe(ref)
+    fetcher, image = await session.describe(ref, signers(**named))
     location = posixpath.normpath(mount_path or os.path.abspath(directory))  # noqa: ASYNC240
     names = [tree] if tree else image.tree_names
     placements, misfits = [], []

@@ -9,6 +9,7 @@ from tkm.caches.kinds import KINDS
 from tkm.caches.local import Source, check_directory, read_trees, usual_directories, usual_sources
 from tkm.caches.targets import parse_target
 from tkm.cli.inspect import show_image
+from tkm.cli.keys import private_key
 from tkm.cli.session import BadUsage, Session
 from tkm.images.contents import members_of
 from tkm.images.describe import describe
@@ -17,6 +18,7 @@ from tkm.images.mcv_write import push_mcv
 from tkm.images.model import TREE_NAME, VARIABLE_NAME
 from tkm.images.push import Packing, appended, push_index, push_trees, trees_at
 from tkm.oci.reference import parse_reference
+from tkm.oci.signing.sign import sign
 
 
 async def run(
@@ -29,6 +31,7 @@ async def run(
     append: bool,
     built_for: str | None,
     format: str,
+    key: Path | None,
 ) -> None:
     if format == "mcv" and (append or built_for):
         raise BadUsage("mcv's format has no room for --append or --for: leave them out, or use TKM's format")
@@ -37,6 +40,7 @@ async def run(
     if reference.digest:
         raise BadUsage(f"cannot push to a digest: name a tag, as in {reference.name}:v1")
     built_for = built_for and str(parse_reference(built_for))
+    signer = private_key(key) if key else None
     warnings: list[str] = []
     trees = read_trees(_sources(session, directories, opaque), warnings, parse_target(target) if target else None)
     session.warn(warnings)
@@ -53,6 +57,8 @@ async def run(
             # Read as late as can be, since a registry has no way to refuse the later of two racing writers.
             earlier = await trees_at(repository, reference.version) if append else []
             root = await push_index(repository, appended(earlier, packed))
+    if signer:
+        await sign(repository, root, signer)  # first, so that the tag never points at an unsigned image
     await repository.put_manifest(root, reference.version)
     show_image(session, reference, await describe(Fetcher(repository), root))
 

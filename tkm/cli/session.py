@@ -11,15 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from tkm._errors import TkmError
+from tkm._text import printable
 from tkm.images.choose import NoFit
 from tkm.images.describe import describe
 from tkm.images.fetch import Fetcher
 from tkm.images.model import Image
 from tkm.oci.client import Registries
 from tkm.oci.errors import AccessDenied, BadReference, ImageNotFound, RegistryUnavailable
+from tkm.oci.logins import local_login
 from tkm.oci.network import NetworkOptions
 from tkm.oci.reference import parse_reference
 from tkm.oci.repository import Progress, Repository
+from tkm.oci.signing.verify import NotTrusted, Signer, verify
 
 
 class BadUsage(TkmError):
@@ -33,6 +36,7 @@ _EXIT_CODES: dict[type[TkmError], int] = {
     AccessDenied: 4,
     RegistryUnavailable: 5,
     NoFit: 6,
+    NotTrusted: 7,
 }
 
 
@@ -48,11 +52,15 @@ class Session:
             plain_http=(reference.registry,) if self._plain_http else (),
         )
         registries = await self._stack.enter_async_context(Registries(options))
-        return registries.open(reference)
+        return registries.open(reference, await local_login(reference) if reference.registry else None)
 
-    async def describe(self, ref: str) -> tuple[Fetcher, Image]:
-        fetcher = Fetcher(await self.open(ref), self._stack)
-        image = await describe(fetcher)
+    async def describe(self, ref: str, signers: Sequence[Signer] = ()) -> tuple[Fetcher, Image]:
+        """If there are `signers`, one of them must have signed it."""
+        fetcher = Fetcher(repository := await self.open(ref), self._stack)
+        root = await repository.manifest()
+        if signers:
+            await verify(repository, root.digest, [signers])
+        image = await describe(fetcher, root)
         self.warn(image.warnings)
         return fetcher, image
 
@@ -87,8 +95,7 @@ class Session:
 
 
 def _printable(cell: object) -> str:
-    """Names come from images, and must not steer the terminal."""
-    return "".join(each if each.isprintable() else "?" for each in ("-" if cell in (None, "") else str(cell)))
+    return printable("-" if cell in (None, "") else cell, 4096)
 
 
 def size(count: float) -> str:

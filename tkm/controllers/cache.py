@@ -10,6 +10,7 @@ from tkm.api._names import delivery_name
 from tkm.api._node_status import TritonKernelCacheNodeStatus
 from tkm.controllers.cache_status import news, status_of
 from tkm.controllers.fleet import agent_scope, survey
+from tkm.controllers.pull_secrets import PullSecrets
 from tkm.controllers.resolver import Resolution, Resolver
 from tkm.informers import Cache
 from tkm.kube import Key, ObjectMeta, Resource
@@ -22,15 +23,17 @@ _PATIENCE_SECONDS = 3.0
 
 
 class CacheReconciler:
-    def __init__(self, resolver: Resolver) -> None:
-        self._resolver = resolver
+    def __init__(self, resolver: Resolver, secrets: PullSecrets) -> None:
+        self._resolver, self._secrets = resolver, secrets
 
     async def reconcile(self, cache: AnyCache, ctx: Context) -> Requeue | None:
         delivery = ctx.cache.get(TritonKernelCacheDelivery, delivery_name(cache.key))
         delivered = delivery.spec.revisions if delivery and delivery.spec.cache.uid == cache.metadata.uid else ()
-        resolution = self._resolver.resolve(cache, delivered)
+        resolution = self._resolver.resolve(cache, self._secrets.versions(cache, ctx.cache), delivered)
 
-        wanted = _delivery_for(cache, resolution, ctx.cache)
+        repositories = {revision.repository for revision in resolution.revisions}
+        copies = await self._secrets.share(cache, resolution.login, repositories, ctx)
+        wanted = _delivery_for(cache, resolution, copies, ctx.cache)
         # An agent waits a moment for a Delivery that is absent, and not for one that is empty.
         if delivery.spec != wanted.spec if delivery else not resolution.is_pending:
             await ctx.client.apply(wanted)
@@ -49,15 +52,19 @@ class CacheReconciler:
         self._resolver.forget(key)
         if delivery := ctx.cache.get(TritonKernelCacheDelivery, delivery_name(key)):
             await ctx.client.delete(delivery)
+        await self._secrets.forget(key, ctx)
 
 
-def _delivery_for(cache: AnyCache, resolution: Resolution, cluster: Cache) -> TritonKernelCacheDelivery:
+def _delivery_for(
+    cache: AnyCache, resolution: Resolution, pull_secrets: dict[str, str], cluster: Cache
+) -> TritonKernelCacheDelivery:
     namespaces = None
     if isinstance(cache, TritonKernelCacheCluster) and (selector := cache.spec.namespace_selector) and str(selector):
         namespaces = tuple(sorted(each.metadata.name for each in cluster.list(Namespace, labels=selector)))
     spec = DeliverySpec(
         cache=CacheReference(name=cache.metadata.name, namespace=cache.metadata.namespace, uid=cache.metadata.uid),
         revisions=resolution.revisions,
+        pull_secrets=pull_secrets,
         # The reason alone: each change of a Delivery is sent to every node, and a message may vary.
         problem=None if resolution.revisions else resolution.problem.reason,
         node_selector=cache.spec.node_selector,
@@ -66,7 +73,7 @@ def _delivery_for(cache: AnyCache, resolution: Resolution, cluster: Cache) -> Tr
     return TritonKernelCacheDelivery(metadata=ObjectMeta(name=delivery_name(cache.key)), spec=spec)
 
 
-def cache_controller(kind: type[AnyCache], resolver: Resolver, namespace: str) -> Controller[Any]:
+def cache_controller(kind: type[AnyCache], resolver: Resolver, secrets: PullSecrets, namespace: str) -> Controller[Any]:
     def its_cache(delivery: TritonKernelCacheDelivery, _: Cache) -> list[Key]:
         key = delivery.spec.cache.key
         return [key] if bool(key.namespace) == kind.resource_type.namespaced else []
@@ -74,7 +81,7 @@ def cache_controller(kind: type[AnyCache], resolver: Resolver, namespace: str) -
     def every_cache(_: Resource, cluster: Cache) -> list[AnyCache]:
         return cluster.list(kind)
 
-    agents, reconciler = agent_scope(namespace), CacheReconciler(resolver)
+    agents, reconciler = agent_scope(namespace), CacheReconciler(resolver, secrets)
     controller = (
         Controller(kind, reconciler.reconcile, gone=reconciler.gone, workers=8, when=generation_changed)
         .triggered_by(resolver.answered)
@@ -85,6 +92,7 @@ def cache_controller(kind: type[AnyCache], resolver: Resolver, namespace: str) -
         .watches(AgentPod, every_cache, scope=agents, when=changed(lambda pod: pod.live_node), delay=_FOLD_SECONDS)
         .watches(Heartbeat, every_cache, scope=agents, when=changed(lambda beat: beat.key), delay=_FOLD_SECONDS)
     )
+    secrets.watch(controller)
     if kind is TritonKernelCacheCluster:
         controller.watches(Namespace, every_cache, when=labels_changed)
     return controller

@@ -40,7 +40,7 @@ def status_of(cache: AnyCache, resolution: Resolution, fleet: Fleet) -> CacheSta
             RevisionSummary(digest=each.digest, built_for=each.built_for, warnings=each.warnings)
             for each in resolution.revisions
         ),
-        last_synced=datetime.now(UTC) if _is_news(cache, resolution.resolved) else before.last_synced,
+        last_synced=datetime.now(UTC) if _is_news(cache, resolution) else before.last_synced,
         targets=tuple(dict.fromkeys(variant.target for variant in variants)),
         trees=tuple(
             TreeSummary(name=tree.name, kind=tree.kind, env=tree.env, path=tree.path) for tree in trees.values()
@@ -50,11 +50,12 @@ def status_of(cache: AnyCache, resolution: Resolution, fleet: Fleet) -> CacheSta
     )
 
 
-def _is_news(cache: AnyCache, resolved: Condition) -> bool:
+def _is_news(cache: AnyCache, resolution: Resolution) -> bool:
+    if resolution.failures or not (resolution.resolved.holds and resolution.revisions):
+        return False
     before = find_condition(cache.status.conditions if cache.status else (), "Resolved")
-    return resolved.holds and (
-        before is None or (before.message, before.observed_generation) != (resolved.message, cache.metadata.generation)
-    )
+    noted = cache.status and before and before.holds and (cache.status.digest, before.observed_generation)
+    return noted != (resolution.revisions[0].digest, cache.metadata.generation)
 
 
 def _ready(nodes: NodeCounts, selected: int, on_gpu_nodes: Mapping[str, CacheOnNode]) -> Condition:

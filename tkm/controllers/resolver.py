@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
@@ -10,14 +11,15 @@ from tkm._errors import TkmError
 from tkm.api._cache import AnyCache
 from tkm.api._delivery import Revision
 from tkm.api._duration import seconds
-from tkm.images.describe import describe
-from tkm.images.fetch import Fetcher
+from tkm.controllers.lookup import Lookup
+from tkm.controllers.metrics import OperatorMetrics
+from tkm.controllers.pull_secrets import Login, PullSecrets
+from tkm.controllers.trust import MISCONFIGURED, Policy
 from tkm.kube import Condition, Key, Logger, find_condition
 from tkm.oci.client import Registries
-from tkm.oci.errors import BadReference, RegistryUnavailable
-from tkm.oci.limits import Limits
-from tkm.oci.network import NetworkOptions
-from tkm.oci.reference import parse_reference
+from tkm.oci.errors import AccessDenied, BadReference, ImageNotFound, RegistryUnavailable
+from tkm.oci.reference import Reference, parse_reference
+from tkm.oci.signing.verify import NotTrusted
 from tkm.runtime import Backoff, Trigger
 
 _RETRY = Backoff(first=1, limit=60)
@@ -36,6 +38,7 @@ class Resolution:
     verified: Condition
     due: float | None
     """When to ask the registry again, on the monotonic clock."""
+    login: Login | None = None
     failures: int = 0
     since: float = field(default_factory=time.monotonic)
 
@@ -53,8 +56,13 @@ class Resolution:
 class _Inquiry:
     """The resolution of one spec."""
 
-    inputs: object
+    spec: object
+    secrets: Mapping[str, str]
     latest: Resolution
+    doubted: tuple[Revision, ...] = ()
+    """What was delivered under an earlier spec or policy, and may yet prove to meet this one."""
+    pinned: str | None = None
+    """The digest that a tag has been resolved to for good."""
     attempt: asyncio.Task[None] | None = None
 
 
@@ -64,9 +72,11 @@ class Resolver:
     Reconciles come with every node's report, so each outcome is remembered until it is due again.
     """
 
-    def __init__(self, network: NetworkOptions, limits: Limits) -> None:
+    def __init__(
+        self, registries: Callable[[], Registries], policy: Policy, secrets: PullSecrets, metrics: OperatorMetrics
+    ) -> None:
         self.answered = Trigger()
-        self._network, self._limits = network, limits
+        self._registries, self._policy, self._secrets, self._metrics = registries, policy, secrets, metrics
         self._inquiries: dict[Key, _Inquiry] = {}
         self._attempts: set[asyncio.Task[None]] = set()
         self._slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
@@ -84,14 +94,21 @@ class Resolver:
         if (inquiry := self._inquiries.pop(cache, None)) and inquiry.attempt:
             inquiry.attempt.cancel()
 
-    def resolve(self, cache: AnyCache, delivered: tuple[Revision, ...]) -> Resolution:
-        """What is known now. `answered` fires when there is more."""
-        inputs = cache.metadata.uid, cache.metadata.generation
+    def resolve(self, cache: AnyCache, secrets: Mapping[str, str], delivered: tuple[Revision, ...]) -> Resolution:
+        """What is known now. `answered` fires when there is more. `secrets` are the pull secrets' versions."""
+        spec = cache.metadata.uid, cache.metadata.generation
         inquiry = self._inquiries.get(cache.key)
-        if inquiry is None or inquiry.inputs != inputs:
+        if inquiry is None or inquiry.spec != spec:
+            doubted = inquiry.doubted if inquiry and delivered == inquiry.latest.revisions else ()
             self.forget(cache.key)
-            inquiry = _Inquiry(inputs, _as_recorded(cache, delivered) or _pending(cache, delivered))
+            inquiry = _Inquiry(spec, secrets, self._pending(cache, delivered), doubted or delivered)
+            if recorded := self._as_recorded(cache, delivered):
+                inquiry.latest, inquiry.pinned = recorded, None if cache.spec.poll_interval else delivered[0].digest
             self._inquiries[cache.key] = inquiry
+        elif inquiry.secrets != secrets:
+            if inquiry.attempt:
+                inquiry.attempt.cancel()
+            inquiry.secrets, inquiry.latest = secrets, replace(inquiry.latest, due=0, failures=0)
         if (due := inquiry.latest.due) is not None and due <= time.monotonic():
             inquiry.latest = replace(inquiry.latest, due=None)
             inquiry.attempt = asyncio.create_task(self._inquire(cache, inquiry))
@@ -100,72 +117,91 @@ class Resolver:
         return inquiry.latest
 
     async def _inquire(self, cache: AnyCache, inquiry: _Inquiry) -> None:
-        inquiry.latest = await self._attempt(cache, inquiry.latest.revisions, inquiry.latest.failures)
+        try:
+            inquiry.latest = await self._attempt(cache, inquiry)
+        except TimeoutError:
+            inquiry.latest = self._failed(cache, inquiry, RegistryUnavailable(f"no answer came within {_TIMEOUT} s"))
+        except TkmError as error:
+            inquiry.latest = self._failed(cache, inquiry, error)
+        except Exception as error:
+            _log.exception("could not resolve", image=cache.spec.cache_image)
+            problem = TkmError(f"resolving failed with {type(error).__name__}: see the operator's log")
+            inquiry.latest = self._failed(cache, inquiry, problem)
         self.answered.fire(cache.key)
 
-    async def _attempt(self, cache: AnyCache, known: tuple[Revision, ...], failures: int) -> Resolution:
-        spec = cache.spec
-        if spec.validate_signature:
-            known = ()
-            verified = Condition.of(
-                "Verified",
-                False,
-                "VerificationUnavailable",
-                "this release cannot verify signatures, so nothing is delivered: "
-                "set validateSignature to false to accept the image unverified",
-            )
-        else:
-            verified = Condition.of("Verified", False, "NotRequired", "no signature is asked for")
-        try:
-            newest = await self._fetch(spec.cache_image, known)
-        except TkmError as error:
-            pause = _RETRY.after(failures + 1) * random.uniform(0.8, 1)
-            due = None if isinstance(error, BadReference) else time.monotonic() + pause
-            resolved = Condition.of("Resolved", False, error.reason, str(error))
-            return Resolution(known[: spec.revision_history_limit], resolved, verified, due, failures + 1)
-        older = [revision for revision in known if revision.digest != newest.digest]
-        revisions = () if spec.validate_signature else (newest, *older)[: spec.revision_history_limit]
-        resolved = Condition.of("Resolved", True, "Resolved", f"{spec.cache_image} is {newest.digest}")
-        due = time.monotonic() + seconds(spec.poll_interval) if spec.poll_interval else None
-        return Resolution(revisions, resolved, verified, due)
-
-    async def _fetch(self, image: str, known: tuple[Revision, ...]) -> Revision:
-        reference = parse_reference(image)
+    async def _attempt(self, cache: AnyCache, inquiry: _Inquiry) -> Resolution:
+        spec, reference = cache.spec, parse_reference(cache.spec.cache_image)
         if not reference.registry:
             raise BadReference("cacheImage must be in a registry, not a local OCI layout")
+        requirement = self._policy.requirement(spec, reference)
         slots = self._slots.setdefault(reference.registry, asyncio.Semaphore(_ATTEMPTS_PER_REGISTRY))
+        async with slots, asyncio.timeout(_TIMEOUT), self._registries() as registries:
+            known = inquiry.doubted or inquiry.latest.revisions
+            lookup = await self._start(
+                cache, registries, reference.at(inquiry.pinned) if inquiry.pinned else reference, known
+            )
+            if inquiry.doubted:
+                known = inquiry.doubted = tuple([await lookup.rechecked(each, requirement) for each in known])
+            inquiry.latest = replace(inquiry.latest, revisions=self._trusted(cache, known), login=lookup.login)
+            resolved = Condition.of("Resolved", True, "Resolved", f"{spec.cache_image} is {lookup.digest}")
+            try:
+                newest = await lookup.revision(requirement, known)
+            except NotTrusted as refusal:
+                return replace(self._failed(cache, inquiry, refusal), resolved=resolved)
+        revisions = self._trusted(cache, (newest, *(each for each in known if each.digest != newest.digest)))
+        inquiry.doubted, inquiry.pinned = (), None if spec.poll_interval else newest.digest
+        due = time.monotonic() + seconds(spec.poll_interval) if spec.poll_interval else None
+        return Resolution(revisions, resolved, requirement.condition_for(newest), due, lookup.login)
+
+    async def _start(
+        self, cache: AnyCache, registries: Registries, reference: Reference, known: tuple[Revision, ...]
+    ) -> Lookup:
+        problems: list[str] = []
         try:
-            async with slots, asyncio.timeout(_TIMEOUT), Registries(self._network, self._limits) as registries:
-                repository = registries.open(reference)
-                described_before = {each.digest: each for each in known if each.repository == reference.name}
-                if described_before and (same := described_before.get(await repository.current_digest())):
-                    return same
-                described = await describe(Fetcher(repository))
-        except TimeoutError:
-            raise RegistryUnavailable(f"{reference.registry} gave no answer within {_TIMEOUT} s") from None
-        except TkmError:
-            raise
-        except Exception as error:
-            _log.exception("could not resolve", image=image)
-            raise TkmError(f"resolving failed with {type(error).__name__}: see the operator's log") from None
-        return Revision(
-            repository=reference.name, digest=described.digest, variants=described.variants, warnings=described.warnings
-        )
+            return await Lookup.start(
+                registries, reference, await self._secrets.logins(cache, reference, problems), known
+            )
+        except (AccessDenied, ImageNotFound) as error:
+            raise type(error)("; ".join([str(error), *problems])) from None
 
+    def _failed(self, cache: AnyCache, inquiry: _Inquiry, error: TkmError) -> Resolution:
+        """The last trusted digest goes on serving."""
+        before = inquiry.latest
+        hopeless = isinstance(error, BadReference) or error.reason in MISCONFIGURED
+        due = None if hopeless else time.monotonic() + _RETRY.after(before.failures + 1) * random.uniform(0.8, 1)
+        resolved = Condition.of("Resolved", False, error.reason, str(error))
+        if isinstance(error, NotTrusted):
+            self._metrics.verification_failures.labels(error.reason).inc()
+            verified = Condition.of("Verified", False, error.reason, str(error))
+        elif before.revisions:
+            verified = self._verified(cache, before.revisions[0])
+        else:
+            verified = Condition.of("Verified", None, "NotResolved", "there is no digest to judge")
+        return Resolution(before.revisions, resolved, verified, due, before.login, before.failures + 1)
 
-def _pending(cache: AnyCache, delivered: tuple[Revision, ...]) -> Resolution:
-    """Trust is withdrawn at once, whether or not the registry answers."""
-    waiting = "Resolving", f"waiting for the registry to answer for {cache.spec.cache_image}"
-    revisions = () if cache.spec.validate_signature else delivered[: cache.spec.revision_history_limit]
-    return Resolution(revisions, Condition.of("Resolved", None, *waiting), Condition.of("Verified", None, *waiting), 0)
+    def _trusted(self, cache: AnyCache, revisions: tuple[Revision, ...]) -> tuple[Revision, ...]:
+        trusted = (each for each in revisions if self._policy.trusts(cache.spec, each))
+        return tuple(trusted)[: cache.spec.revision_history_limit]
 
+    def _verified(self, cache: AnyCache, trusted: Revision) -> Condition:
+        return self._policy.requirement(cache.spec, parse_reference(trusted.repository)).condition_for(trusted)
 
-def _as_recorded(cache: AnyCache, delivered: tuple[Revision, ...]) -> Resolution | None:
-    """What an earlier run of the operator found for this very spec, so that a restart moves no pinned tag."""
-    status = cache.status
-    if not (status and delivered and status.observed_generation == cache.metadata.generation):
-        return None
-    resolved, verified = (find_condition(status.conditions, type) for type in ("Resolved", "Verified"))
-    if not (resolved and verified and resolved.holds and status.digest == delivered[0].digest):
-        return None
-    return Resolution(delivered, resolved, verified, due=0 if cache.spec.poll_interval else None)
+    def _pending(self, cache: AnyCache, delivered: tuple[Revision, ...]) -> Resolution:
+        """Trust is withdrawn at once, whether or not the registry answers."""
+        waiting = "Resolving", f"waiting for the registry to answer for {cache.spec.cache_image}"
+        resolved, verified = (Condition.of(type, None, *waiting) for type in ("Resolved", "Verified"))
+        return Resolution(self._trusted(cache, delivered), resolved, verified, due=0)
+
+    def _as_recorded(self, cache: AnyCache, delivered: tuple[Revision, ...]) -> Resolution | None:
+        """What an earlier run of the operator found for this very spec, so that a restart moves no pinned tag."""
+        spec, status, trusted = cache.spec, cache.status, self._trusted(cache, delivered)
+        if not (status and trusted and status.observed_generation == cache.metadata.generation):
+            return None
+        resolved = find_condition(status.conditions, "Resolved")
+        if not (
+            resolved and resolved.holds and resolved.message.endswith(trusted[0].digest) and trusted[0] is delivered[0]
+        ):
+            return None
+        # Pull secrets may have changed meanwhile, and so may the policy on older revisions.
+        due = 0 if spec.poll_interval or spec.image_pull_secrets or trusted != delivered else None
+        return Resolution(trusted, resolved, self._verified(cache, trusted[0]), due)

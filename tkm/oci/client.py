@@ -1,10 +1,14 @@
 """Opens repositories over one pool of connections."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from tkm.oci.credentials import Credential
 from tkm.oci.layout import Layout
 from tkm.oci.limits import Limits
+from tkm.oci.logins import Providers
+from tkm.oci.mirrors import MirroredRepository
 from tkm.oci.network import Network, NetworkOptions
 from tkm.oci.reference import Reference
 from tkm.oci.registry import RegistryRepository
@@ -12,9 +16,14 @@ from tkm.oci.repository import Repository
 
 
 class Registries:
-    def __init__(self, options: NetworkOptions | None = None, limits: Limits | None = None) -> None:
-        self._network = Network(options or NetworkOptions())
-        self.limits = limits or Limits()
+    def __init__(
+        self, options: NetworkOptions | None = None, limits: Limits | None = None, providers: Providers | None = None
+    ) -> None:
+        self._options = options = options or NetworkOptions()
+        self._network = Network(options)
+        # There is always the registry to turn to, so a mirror gets little patience.
+        self._mirror_network = Network(replace(options, attempts=2, longest_pause=1, read_timeout=20))
+        self.limits, self.providers = limits or Limits(), providers or Providers(())
 
     async def __aenter__(self) -> Self:
         return self
@@ -24,8 +33,19 @@ class Registries:
 
     async def close(self) -> None:
         await self._network.close()
+        await self._mirror_network.close()
 
     def open(self, reference: Reference, credential: Credential | None = None) -> Repository:
         if not reference.registry:
             return Layout(reference, self.limits)
+        if mirrors := self._options.mirrors.get(reference.registry):
+            openers = [partial(self._open_mirror, mirror, reference) for mirror in mirrors]
+            return MirroredRepository(reference, self.limits, self._network, credential, openers)
         return RegistryRepository(reference, self.limits, self._network, credential)
+
+    async def _open_mirror(self, mirror: str, original: Reference) -> Repository:
+        """It never sees the credential for the registry."""
+        host, _, prefix = mirror.partition("/")
+        reference = Reference(host, f"{prefix}/{original.repository}".lstrip("/"))
+        credential = await self.providers.credential_for(reference)
+        return RegistryRepository(reference, self.limits, self._mirror_network, credential, mirror_of=original.registry)

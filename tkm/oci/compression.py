@@ -32,7 +32,7 @@ def zstd_compressing(file: BinaryIO, size: int) -> BinaryIO:
     """The window spans about `size` bytes, since compiled artifacts repeat each other from far apart."""
     parameter = zstd.CompressionParameter
     options: dict[int, int] = {
-        parameter.compression_level: 9,
+        parameter.compression_level: 9 if size < 1 << 28 else 3,  # 9 would take minutes on gigabytes
         parameter.enable_long_distance_matching: 1,
         parameter.window_log: min(max(size.bit_length(), 20), _LONGEST_WINDOW),
     }

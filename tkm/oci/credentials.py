@@ -1,6 +1,23 @@
-"""A credential for a registry."""
+"""Credentials for registries, and which of them the kubelet would offer to which."""
 
+import base64
+import json
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, TypeVar
+
+from tkm._errors import TkmError
+from tkm.oci.reference import Reference, canonical_registry
+
+T = TypeVar("T")
+
+
+class BadCredentials(TkmError):
+    """Its message never quotes what it could not read."""
+
+    reason = "InvalidCredentials"
 
 
 @dataclass(frozen=True)
@@ -11,3 +28,74 @@ class Credential:
     """Exchanged for an access token."""
     registry_token: str = field(default="", repr=False)
     """Sent as it is."""
+
+    def as_docker_config(self, key: str) -> str:
+        names = "username", "password", "identitytoken", "registrytoken"
+        values = self.username, self.password, self.identity_token, self.registry_token
+        return json.dumps({"auths": {key: {name: value for name, value in zip(names, values, strict=True) if value}}})
+
+
+@dataclass(frozen=True)
+class DockerConfig:
+    auths: Mapping[str, Any]
+    helpers: Mapping[str, Any]
+    default_helper: Any
+
+    @classmethod
+    def parse(cls, text: str) -> "DockerConfig":
+        """Also the older .dockercfg, which is the bare map of registries."""
+        try:
+            config = json.loads(text.lstrip("\ufeff").strip() or "{}")
+        except json.JSONDecodeError as error:
+            raise BadCredentials(f"it is not JSON, at line {error.lineno}, column {error.colno}") from None
+        except (ValueError, RecursionError):
+            raise BadCredentials("it is not JSON") from None
+        if isinstance(config, dict):
+            auths, helpers = config.get("auths", config) or {}, config.get("credHelpers") or {}
+            if isinstance(auths, dict) and isinstance(helpers, dict):
+                return cls(auths, helpers, config.get("credsStore"))
+        raise BadCredentials('it is not a Docker configuration, which looks like {"auths": {"HOST": {...}}}')
+
+    def credentials_for(self, reference: Reference) -> list[Credential]:
+        return [each for each in map(parse_entry, matching(self.auths, reference)) if each != Credential()]
+
+
+def parse_entry(entry: Any) -> Credential:
+    try:
+        fields = {name.lower(): value for name, value in entry.items() if value}
+        username, password = fields.get("username", ""), fields.get("password", "")
+        if encoded := "".join(fields.get("auth", "").split()):
+            username, password = base64.b64decode(encoded + "==").decode().split(":", 1)
+        # `echo user:password | base64` leaves a line end in it.
+        values = username, password, fields.get("identitytoken", ""), fields.get("registrytoken", "")
+        credential = Credential(*(value.rstrip("\r\n").encode().decode() for value in values))
+        if not (credential.registry_token.isascii() and credential.registry_token.isprintable()):
+            raise ValueError
+    except (ValueError, AttributeError):
+        raise BadCredentials("its entry for the registry needs auth as base64 of USER:PASSWORD, or those two") from None
+    return credential
+
+
+def matching(by_pattern: Mapping[str, T], reference: Reference) -> list[T]:
+    """The values whose keys match as the kubelet has it, the most specific first."""
+    keys = [key for key in by_pattern if matches(key, reference)]
+    return [by_pattern[key] for key in sorted(keys, key=_split, reverse=True)]
+
+
+def matches(pattern: str, reference: Reference) -> bool:
+    """Globs stand for one label of the host each, ports must be equal, and the path is a prefix."""
+    host, path = _split(pattern)
+    (wanted, wanted_port), (actual, port) = _without_port(host), _without_port(reference.registry)
+    globs, labels = wanted.split("."), actual.split(".")
+    same_host = wanted == actual or (len(globs) == len(labels) and all(map(fnmatchcase, labels, globs)))
+    return same_host and wanted_port == port and f"{reference.repository}/".startswith(path)
+
+
+def _split(pattern: str) -> tuple[str, str]:
+    host, _, path = re.sub(r"^\w+://", "", pattern.strip()).partition("/")
+    return canonical_registry(host), re.sub(r"^v[12](/|$)", "", path)
+
+
+def _without_port(host: str) -> tuple[str, str]:
+    port = re.search(r":\d+$", host)
+    return (host[: port.start()], port[0]) if port else (host, "")

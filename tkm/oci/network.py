@@ -6,7 +6,7 @@ import random
 import socket
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cached_property
@@ -19,6 +19,7 @@ from yarl import URL
 from tkm import __version__
 from tkm._errors import TkmError
 from tkm._proxy import is_loopback, proxy_for
+from tkm._text import decode
 from tkm.oci.errors import RegistryRefused, RegistryUnavailable
 
 Body = bytes | Callable[[], AsyncIterator[bytes]] | None
@@ -35,6 +36,8 @@ class NetworkOptions:
     """Trusted besides the system's authorities."""
     plain_http: tuple[str, ...] = ()
     """Registries that may speak plain HTTP. Those on loopback always may."""
+    mirrors: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each registry, the HOST or HOST/PREFIX of each place to try first."""
     attempts: int = 4
     first_pause: float = 0.2
     longest_pause: float = 30
@@ -47,10 +50,14 @@ class NetworkOptions:
         context = ssl.create_default_context()
         for file in self.ca_files:
             try:
-                context.load_verify_locations(cadata=file.read_bytes().decode("ascii", "ignore"))
+                context.load_verify_locations(cadata=_unindented(decode(file.read_bytes())))
             except (OSError, ValueError) as error:
                 raise TkmError(f"cannot use {file} as a CA: it must be certificates in PEM ({error})") from None
         return context
+
+
+def _unindented(pem: str) -> str:
+    return "\n".join(line.strip() for line in pem.encode("ascii", "ignore").decode().splitlines())
 
 
 def is_local_address(host: str) -> bool:
@@ -193,7 +200,7 @@ def _names_local_address(host: str) -> bool:
     try:
         return is_local_address(host if ":" in host else socket.inet_ntoa(socket.inet_aton(host)))
     except (OSError, ValueError):
-        return False
+        return is_loopback(host)
 
 
 def locate(response: aiohttp.ClientResponse, location: str | None = None) -> URL:

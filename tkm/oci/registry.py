@@ -26,8 +26,16 @@ _REFERRER_PAGES = 16
 class RegistryRepository(Repository):
     """Its tokens are its own, so that two tenants never share one."""
 
-    def __init__(self, reference: Reference, limits: Limits, network: Network, credential: Credential | None) -> None:
+    def __init__(
+        self,
+        reference: Reference,
+        limits: Limits,
+        network: Network,
+        credential: Credential | None,
+        mirror_of: str | None = None,
+    ) -> None:
         super().__init__(reference, limits)
+        self._query = f"?ns={mirror_of}" if mirror_of else ""  # as containerd asks, which Spegel and Dragonfly expect
         self._network, self._credential = network, credential
         self._host = "registry-1.docker.io" if reference.registry == DOCKER_HUB else reference.registry
         self._grant: auth.Grant | None = None
@@ -44,6 +52,8 @@ class RegistryRepository(Repository):
         page: str | URL = f"referrers/{digest}"
         for _ in range(_REFERRER_PAGES):
             response = await self._request("GET", page, {"Accept": INDEX})
+            if response.status > 501:  # no sign that it lacks the API
+                raise await self._refusal(response, self.reference.name)
             if response.status != 200 or response.content_type != INDEX:
                 response.close()
                 break
@@ -93,7 +103,7 @@ class RegistryRepository(Repository):
         while True:
             asked_from = received
             headers = {"Range": f"bytes={received}-{blob.size - 1}"} if received and not failures else {}
-            response = await self._request("GET", f"blobs/{blob.digest}", headers)
+            response = await self._request("GET", f"blobs/{blob.digest}{self._query}", headers)
             if response.status == 404:
                 response.close()
                 raise BadImage(f"{self.reference.name} lacks the blob {blob.digest}: push the image again")

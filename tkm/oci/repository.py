@@ -73,6 +73,9 @@ class Repository(ABC):
         await asyncio.to_thread(write, batch)
         self._check(blob, f"sha256:{hasher.hexdigest()}")
 
+    async def check_access(self, blob: Descriptor) -> None:  # noqa: B027
+        """Raises unless the repository holds the blob, where downloading it would not show that."""
+
     async def referrers(self, digest: str) -> list[Descriptor]:
         """The manifests whose subject is `digest`."""
         try:

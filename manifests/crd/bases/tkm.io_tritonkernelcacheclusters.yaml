@@ -219,9 +219,49 @@ spec:
                 - message: must be in a registry, not a local OCI layout
                   rule: '!self.startsWith(''oci:'') || self.startsWith(''oci://'')'
               validateSignature:
-                description: Whether the image must be signed. This release verifies no signatures, and
-                  so refuses true.
+                description: 'Omitted: verify if a signer is named here or in the cluster''s policy. False
+                  cannot lift that policy.'
                 type: boolean
+              signers:
+                description: One of these must have signed the image, besides any that the cluster's policy
+                  requires.
+                type: array
+                maxItems: 16
+                items:
+                  description: A public key, or for keyless signatures, an issuer and a subject.
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a signer is either a publicKey, or an issuer with a subject
+                    rule: has(self.publicKey) != has(self.issuer) && has(self.issuer) == has(self.subject)
+                  properties:
+                    publicKey:
+                      description: In PEM, as in cosign.pub.
+                      type: string
+                      maxLength: 4096
+                    issuer:
+                      description: The OIDC issuer, such as https://token.actions.githubusercontent.com.
+                      type: string
+                      maxLength: 512
+                    subject:
+                      description: The email address or URI in the certificate. A * matches anything.
+                      type: string
+                      maxLength: 512
+              imagePullSecrets:
+                description: Docker-config Secrets in the cache's namespace, or for a cluster-scoped cache,
+                  in the operator's.
+                type: array
+                maxItems: 16
+                items:
+                  description: An object in the same namespace.
+                  type: object
+                  required:
+                  - name
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      maxLength: 253
               revisionHistoryLimit:
                 description: How many trusted digests stay available to pods, the current one included.
                 type: integer

@@ -189,6 +189,17 @@ spec:
                       type: array
                       items:
                         type: string
+                    signedBy:
+                      description: Fingerprints of the signers that were found to have signed it.
+                      type: array
+                      items:
+                        type: string
+              pullSecrets:
+                description: For each repository that needs a credential, the name of its copy in the
+                  namespace for credentials.
+                type: object
+                additionalProperties:
+                  type: string
               problem:
                 description: Why there is no revision.
                 type: string

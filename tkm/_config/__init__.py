@@ -1,51 +1,24 @@
 """The one configuration file that the operator and the agents share."""
 
-import difflib
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import AfterValidator, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, ValidationError
 
+from tkm._config.registries import RegistrySettings
+from tkm._config.section import Section
+from tkm._config.trust import TrustSettings
 from tkm._errors import TkmError
-from tkm.kube import Model
+from tkm.oci.client import Registries
 from tkm.oci.limits import Limits
-from tkm.oci.network import NetworkOptions
-from tkm.oci.reference import parse_reference
 
 
 class BadConfig(TkmError):
     reason = "InvalidConfiguration"
-
-
-class _Section(Model):
-    model_config = ConfigDict(extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _check_keys(cls, given: Any) -> Any:
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in given if isinstance(given, dict) else ():
-            if key not in known:
-                close = difflib.get_close_matches(str(key), known, n=1)
-                hint = f"did you mean {close[0]}?" if close else f"there are: {', '.join(known)}"
-                raise ValueError(f"unknown key {key!r}; {hint}")
-        # A section or list whose every line is commented out reads as null.
-        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
-
-
-def _registry_host(text: str) -> str:
-    host = text.partition("://")[2].rstrip("/") or text
-    try:
-        if "/" not in host and (parsed := parse_reference(f"{host}/x")).repository in ("x", "library/x"):
-            return parsed.registry
-    except TkmError:
-        pass
-    raise ValueError("must be a registry's host, as in registry.example.com:5000")
-
-
-RegistryHost = Annotated[str, AfterValidator(_registry_host)]
 
 
 def _own_taint(key: str) -> str:
@@ -54,17 +27,12 @@ def _own_taint(key: str) -> str:
     return key
 
 
-class Logging(_Section):
+class Logging(Section):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["text", "json"] = "text"
 
 
-class RegistrySettings(_Section):
-    plain_http: tuple[RegistryHost, ...] = ()
-    ca_files: tuple[Path, ...] = ()
-
-
-class LimitSettings(_Section):
+class LimitSettings(Section):
     manifest_bytes: PositiveInt = Limits.manifest_bytes
     manifests: PositiveInt = Limits.manifests
     nesting: PositiveInt = Limits.nesting
@@ -75,17 +43,18 @@ class LimitSettings(_Section):
     mcv_bytes: PositiveInt = Limits.mcv_bytes
 
 
-class AgentSettings(_Section):
+class AgentSettings(Section):
     volume_mode: Literal["auto", "copy"] = "auto"
     parallel_pulls: Annotated[int, Field(ge=1, le=16)] = 2
     startup_taint: Annotated[str, AfterValidator(_own_taint)] = "tkm.io/agent-not-ready"
 
 
-class Config(_Section):
+class Config(Section):
     """TKM's settings, as docs/install.md describes them."""
 
     logging: Logging = Logging()
     registries: RegistrySettings = RegistrySettings()
+    trust: TrustSettings = TrustSettings()
     limits: LimitSettings = LimitSettings()
     agent: AgentSettings = AgentSettings()
 
@@ -107,10 +76,9 @@ class Config(_Section):
             raise BadConfig(f"{path}: {'; '.join(problems)}") from None
         return config
 
-    def _network(self) -> NetworkOptions:
-        options = NetworkOptions(ca_files=self.registries.ca_files, plain_http=self.registries.plain_http)
-        _ = options.tls  # a bad CA file stops the start, and not the first pull
-        return options
+    def _registries(self) -> Callable[[], Registries]:
+        """Makes clients that share their authorities and their providers' answers."""
+        return partial(Registries, self.registries.network(), self._limits(), self.registries.providers())
 
     def _limits(self) -> Limits:
         return Limits(**{name: getattr(self.limits, name) for name in asdict(Limits())})

@@ -1,0 +1,71 @@
+"""The cluster's policy on images."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from tkm._config.section import Section
+from tkm._errors import TkmError
+from tkm.api._signer import SIGNER_SHAPE, Signer
+from tkm.oci.reference import Reference, parse_reference
+
+
+def _pattern(text: str) -> str:
+    """Spelt as references are once parsed, since a pattern that matches nothing would silently require nothing."""
+    host, _, path = text.strip().rpartition("://")[2].rstrip("/").partition("/")
+    if not ({".", ":", "*"} & set(host) or host == "localhost"):
+        raise ValueError("must start with a registry's host, as in docker.io/acme/*")
+    try:
+        probe = parse_reference(f"{'example.com' if '*' in host else host}/{path.replace('*', 'x') or 'x'}")
+    except TkmError:
+        probe = None
+    if probe is None or probe.tag or probe.digest:
+        raise ValueError("must be a registry or a repository in lower case with no tag, as in quay.io/acme/*")
+    return (
+        f"{host.lower() if '*' in host else probe.registry}/{path}".rstrip("/")
+        .replace(":443/", "/")
+        .removesuffix(":443")
+    )
+
+
+Patterns = tuple[Annotated[str, AfterValidator(_pattern)], ...]
+
+
+def covers(patterns: Sequence[str], reference: Reference) -> bool:
+    """A pattern covers what lies below it too. A * in the host stays within the host."""
+    registry = reference.registry.removesuffix(":443")
+    for host, _, path in (pattern.partition("/") for pattern in patterns):
+        if (host == registry or fnmatchcase(registry, host)) and any(
+            fnmatchcase(reference.repository, each) for each in (path or "*", f"{path}/*")
+        ):
+            return True
+    return False
+
+
+class SignerSettings(Section, Signer):
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        from tkm.oci.signing.keys import BadKey, parse_public_key
+
+        if bool(self.public_key) == bool(self.issuer) or bool(self.issuer) != bool(self.subject):
+            raise ValueError(SIGNER_SHAPE)
+        try:
+            if self.public_key:
+                parse_public_key(self.public_key)
+        except BadKey as error:
+            raise ValueError(f"publicKey: {error}") from None
+        return self
+
+
+class TrustRule(Section):
+    repositories: Annotated[Patterns, Field(min_length=1)]
+    signers: Annotated[tuple[SignerSettings, ...], Field(min_length=1)]
+
+
+class TrustSettings(Section):
+    allowed_registries: Patterns = ()
+    rules: tuple[TrustRule, ...] = ()
+    trusted_root: Path | None = None

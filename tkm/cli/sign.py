@@ -1,0 +1,17 @@
+"""`tkm sign`"""
+
+from pathlib import Path
+
+from tkm.cli.keys import private_key
+from tkm.cli.session import Session
+from tkm.oci.signing.sign import sign
+
+
+async def run(session: Session, ref: str, key: Path) -> None:
+    signer, repository = private_key(key), await session.open(ref)
+    root = await repository.manifest()
+    await sign(repository, root, signer)
+    if session.wants_json:
+        session.json({"digest": root.digest, "signers": [str(signer.public)]})
+    else:
+        print(f"Signed {repository.reference.at(root.digest)} with {signer.public}.")

@@ -1,0 +1,140 @@
+"""Finds the credential that a cache's registry takes, and hands the agents a copy of just that one."""
+
+import base64
+import hashlib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tkm.api._cache import AnyCache
+from tkm.api._core import DOCKER_CONFIG_JSON, DOCKERCFG, Namespace, Secret
+from tkm.api._names import bounded_name, delivery_name
+from tkm.informers import Cache, Index, Scope
+from tkm.kube import Client, Key, KubeError, NotFound, ObjectMeta, Resource
+from tkm.oci.credentials import BadCredentials, Credential
+from tkm.oci.reference import Reference
+from tkm.runtime import Context, Controller
+
+_COPY_LABEL = {"tkm.io/credential": "true"}
+_CACHE, _REPOSITORY, _SOURCE = (f"tkm.io/{name}" for name in ("cache", "repository", "source"))
+
+
+class _PullSecret(Resource, api_version="v1", kind="Secret"):
+    """Watched only to know when to read it again."""
+
+
+class _OldPullSecret(_PullSecret):
+    pass
+
+
+class _Copy(Secret):
+    pass
+
+
+_COPIES_OF = Index(_Copy, lambda copy: [copy.metadata.annotations.get(_CACHE)])
+
+
+def _version_only(secret: Resource) -> Resource:
+    """kubectl keeps a Secret's whole content in an annotation."""
+    return secret.model_copy(update={"metadata": secret.metadata.model_copy(update={"annotations": {}, "labels": {}})})
+
+
+@dataclass(frozen=True)
+class Login:
+    repository: str
+    secret: str
+    credential: Credential
+
+
+class PullSecrets:
+    def __init__(self, client: Client, own_namespace: str, copies_namespace: str) -> None:
+        self._client, self._own_namespace, self._copies_namespace = client, own_namespace, copies_namespace
+
+    def watch(self, controller: Controller[Any]) -> None:
+        def caches_that_name(secret: Resource, cluster: Cache) -> list[AnyCache]:
+            caches = cluster.list(controller.kind, namespace=secret.metadata.namespace)
+            return [cache for cache in caches if secret.key in self._named_by(cache)]
+
+        def its_cache(copy: _Copy, cluster: Cache) -> list[Key]:
+            scope, _, rest = copy.metadata.annotations.get(_CACHE, "").rpartition("/")
+            return (
+                [Key(rest, scope or None)] if rest and bool(scope) == controller.kind.resource_type.namespaced else []
+            )
+
+        for kind, type in ((_PullSecret, DOCKER_CONFIG_JSON), (_OldPullSecret, DOCKERCFG)):
+            controller.watches(kind, caches_that_name, scope=Scope(fields={"type": type}, transform=_version_only))
+        controller.watches(_Copy, its_cache, scope=Scope(namespace=self._copies_namespace, labels=_COPY_LABEL))
+        controller.indexes(_COPIES_OF)
+
+    def versions(self, cache: AnyCache, cluster: Cache) -> dict[str, str]:
+        """Of the Secrets that the cache names, those that exist."""
+        found = (
+            cluster.get(kind, key.name, namespace=key.namespace)
+            for key in self._named_by(cache)
+            for kind in (_PullSecret, _OldPullSecret)
+        )
+        return {secret.metadata.name: secret.metadata.resource_version for secret in found if secret}
+
+    async def logins(self, cache: AnyCache, reference: Reference, problems: list[str]) -> list[Login]:
+        """In the order to try them in. As with the kubelet, a Secret that is of no use stands in no other's way."""
+        logins = []
+        for key in self._named_by(cache):
+            try:
+                secret = await self._client.get(Secret, key.name, namespace=key.namespace)
+                credentials = secret.docker_config().credentials_for(reference)
+                logins += [Login(reference.name, key.name, credential) for credential in credentials]
+                if not credentials:
+                    problems.append(f"the Secret {key} has no entry that matches {reference.name}")
+            except NotFound:
+                problems.append(f"the Secret {key} does not exist")
+            except (BadCredentials, KubeError) as error:
+                problems.append(f"the Secret {key} cannot be used: {error}")
+        return logins
+
+    async def share(
+        self, cache: AnyCache, login: Login | None, repositories: Collection[str], ctx: Context
+    ) -> dict[str, str]:
+        """Gives the copies' names by repository. A copy lasts while its source does, and a revision needs it."""
+        sources, names = self.versions(cache, ctx.cache), {}
+        wanted = self._copy_of(cache, login) if login and login.secret in sources else None
+        for copy in self._copies(cache.key, ctx):
+            repository, source = (copy.metadata.annotations.get(name, "") for name in (_REPOSITORY, _SOURCE))
+            if wanted and copy.key == wanted.key and repository in repositories:
+                names[repository] = copy.metadata.name
+                if (copy.data, copy.metadata.annotations) == (wanted.data, wanted.metadata.annotations):
+                    wanted = None
+            elif repository in repositories and source in sources:
+                names[repository] = copy.metadata.name
+            else:
+                await ctx.client.delete(copy)
+        if wanted and login and login.repository in repositories:
+            try:
+                await ctx.client.apply(wanted)
+            except NotFound:  # run without the manifests
+                await ctx.client.apply(Namespace(metadata=ObjectMeta(name=self._copies_namespace)))
+                await ctx.client.apply(wanted)
+            names[login.repository] = wanted.metadata.name
+        return names
+
+    async def forget(self, cache: Key, ctx: Context) -> None:
+        for copy in self._copies(cache, ctx):
+            await ctx.client.delete(copy)
+
+    def _copies(self, cache: Key, ctx: Context) -> Iterable[_Copy]:
+        return ctx.cache.lookup(_COPIES_OF, str(cache))
+
+    def _named_by(self, cache: AnyCache) -> list[Key]:
+        return [
+            Key(each.name, cache.metadata.namespace or self._own_namespace) for each in cache.spec.image_pull_secrets
+        ]
+
+    def _copy_of(self, cache: AnyCache, login: Login) -> _Copy:
+        suffix = hashlib.sha256(login.repository.encode()).hexdigest()[:16]
+        metadata = ObjectMeta(
+            name=bounded_name(f"{delivery_name(cache.key)}.{suffix}"),
+            namespace=self._copies_namespace,
+            labels=_COPY_LABEL,
+            annotations={_CACHE: str(cache.key), _REPOSITORY: login.repository, _SOURCE: login.secret},
+        )
+        config = base64.b64encode(login.credential.as_docker_config(login.repository).encode()).decode()
+        return _Copy(metadata=metadata, type=DOCKER_CONFIG_JSON, data={".dockerconfigjson": config})

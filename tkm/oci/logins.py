@@ -1,0 +1,125 @@
+"""Credentials that this host has: Docker's and Podman's files and helpers, and the kubelet's provider plugins."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tkm._text import read_text
+from tkm.oci.credentials import BadCredentials, Credential, DockerConfig, matches, matching, parse_entry
+from tkm.oci.reference import DOCKER_HUB, Reference
+
+_PROGRAM_SECONDS = 60
+_LONGEST_CACHED = 60.0
+
+
+async def local_login(reference: Reference) -> Credential | None:
+    """From the first file that knows the registry."""
+    for path in _config_files():
+        try:
+            config = DockerConfig.parse(read_text(path, "the registry credentials"))
+            helper = next(iter(matching(config.helpers, reference)), config.default_helper)
+            found = await _ask_helper(helper, reference) if helper else None
+            if found := found or next(iter(config.credentials_for(reference)), None):
+                return found
+        except BadCredentials as error:
+            raise BadCredentials(f"cannot use {path}: {error}") from None
+    return None
+
+
+def _config_files() -> Iterator[Path]:
+    docker, runtime = os.environ.get("DOCKER_CONFIG") or "~/.docker", os.environ.get("XDG_RUNTIME_DIR")
+    for name in (
+        f"{docker}/config.json",
+        os.environ.get("REGISTRY_AUTH_FILE"),
+        runtime and f"{runtime}/containers/auth.json",
+    ):
+        if name and os.path.isfile(path := os.path.expanduser(name)):
+            yield Path(path)
+
+
+async def _ask_helper(helper: Any, reference: Reference) -> Credential | None:
+    if not (isinstance(helper, str) and re.fullmatch(r"[\w.-]+", helper)):
+        raise BadCredentials("credsStore and credHelpers must name programs by what follows docker-credential-")
+    program = f"docker-credential-{helper}"
+    server = "https://index.docker.io/v1/" if reference.registry == DOCKER_HUB else reference.registry
+    status, output = await _run([program, "get"], server.encode(), {})
+    if status and b"credentials not found" in output.lower():
+        return None
+    try:
+        answer = {} if status else json.loads(output)
+        username, secret = str(answer["Username"]), str(answer["Secret"])
+    except (ValueError, LookupError, TypeError):
+        raise BadCredentials(f"{program} gave no credentials: try `echo {server} | {program} get`") from None
+    if not secret:
+        return None
+    return Credential(identity_token=secret) if username == "<token>" else Credential(username, secret)
+
+
+@dataclass(frozen=True)
+class Provider:
+    """A kubelet credential-provider plugin, such as a cloud's."""
+
+    command: Sequence[str]
+    match_images: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+class Providers:
+    """Answers are kept for a minute at most: pulls are rare, and a token that has expired costs more than asking."""
+
+    def __init__(self, providers: Sequence[Provider]) -> None:
+        self._providers = providers
+        self._answers: dict[str, tuple[float, Credential | None]] = {}
+
+    async def credential_for(self, reference: Reference) -> Credential | None:
+        fitting = (each for each in self._providers if any(matches(image, reference) for image in each.match_images))
+        if (provider := next(fitting, None)) is None:
+            return None
+        self._answers = {name: answer for name, answer in self._answers.items() if answer[0] > time.monotonic()}
+        if (answer := self._answers.get(reference.name)) is None:
+            answer = self._answers[reference.name] = await _ask_provider(provider, reference)
+        return answer[1]
+
+
+async def _ask_provider(provider: Provider, reference: Reference) -> tuple[float, Credential | None]:
+    request = {
+        "apiVersion": "credentialprovider.kubelet.k8s.io/v1",
+        "kind": "CredentialProviderRequest",
+        "image": reference.name,
+    }
+    status, output = await _run(provider.command, json.dumps(request).encode(), provider.env)
+    try:
+        answer = json.loads(b"" if status else output)
+        entries = matching(answer.get("auth") or {}, reference)
+        stated = re.fullmatch(r"(?:0m)?([\d.]+)(m?s)", str(answer.get("cacheDuration")))
+        seconds = float(stated[1]) * (stated[2] == "s") if stated else _LONGEST_CACHED
+        return time.monotonic() + min(seconds, _LONGEST_CACHED), parse_entry(entries[0]) if entries else None
+    except (ValueError, AttributeError, TypeError, BadCredentials):
+        how = f"exited with {status}" if status else "gave no CredentialProviderResponse"
+        raise BadCredentials(f"the credential provider {provider.command[0]} {how} for {reference.name}") from None
+
+
+async def _run(command: Sequence[str], request: bytes, env: Mapping[str, str]) -> tuple[int, bytes]:
+    """What it prints may be secret, and is never passed on."""
+    pipe, nowhere = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=pipe, stdout=pipe, stderr=nowhere, env={**os.environ, **env}
+        )
+    except OSError as error:
+        raise BadCredentials(f"cannot run {command[0]} ({error.strerror}): install it, or stop naming it") from None
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(request), _PROGRAM_SECONDS)
+        return await process.wait(), output
+    except TimeoutError:
+        raise BadCredentials(f"{command[0]} gave no answer within {_PROGRAM_SECONDS} s") from None
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()

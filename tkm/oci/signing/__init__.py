@@ -1,0 +1,1 @@
+"""Signatures, as cosign writes and reads them."""

@@ -1,0 +1,110 @@
+"""Keyless signatures: a short-lived certificate for an identity, and proof that it was logged in its time."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cryptography import x509
+
+from tkm._errors import TkmError
+
+_ISSUER_RAW, _ISSUER_DER = (x509.ObjectIdentifier(f"1.3.6.1.4.1.57264.1.{number}") for number in (1, 8))
+
+
+class BadTrustedRoot(TkmError):
+    reason = "InvalidTrustedRoot"
+
+
+class Holder(NamedTuple):
+    """Whom a certificate was issued to."""
+
+    issuer: str
+    subjects: list[str]
+
+
+class TrustedRoot:
+    """The authorities and logs to believe: those in a file, or else Sigstore's public ones. Nothing is fetched."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+
+    @cached_property
+    def _loaded(self) -> tuple[str, Any]:
+        try:
+            from sigstore.models import TrustedRoot
+            from sigstore.verify import Verifier
+        except ImportError:
+            raise BadTrustedRoot(
+                "keyless signatures need the extra keyless: pip install '.[keyless]' in a clone"
+            ) from None
+        path = self._path or next(Path(str(resources.files("sigstore"))).glob("_store/*sigstore.dev/trusted_root.json"))
+        try:
+            verifier = Verifier(trusted_root=TrustedRoot.from_file(str(path)))
+            return hashlib.sha256(path.read_bytes()).hexdigest(), verifier
+        except OSError as error:
+            raise BadTrustedRoot(f"cannot read the trusted root {path}: {error.strerror}") from None
+        except Exception:  # sigstore raises its own, pydantic's and cryptography's
+            raise BadTrustedRoot(
+                f"{path} is not a trusted root with an authority and a log: write one with `cosign trusted-root create`"
+            ) from None
+
+    @property
+    def digest(self) -> str:
+        return self._loaded[0]
+
+    def holder_of(self, bundle: bytes, signed_payload: bytes) -> Holder | None:
+        """Blocks. None unless the certificate, its log entries and the signature are all sound."""
+        verifier, witness = self._loaded[1], _Witness()
+        from sigstore.models import Bundle
+
+        try:
+            _, payload = verifier.verify_dsse(Bundle.from_json(bundle), witness)
+        except Exception:
+            return None
+        # Two parsers read the bundle, and they must have seen the same statement.
+        return witness.holder if signed_payload.endswith(b" %d %s" % (len(payload), payload)) else None
+
+
+class _Witness:
+    """A policy that leaves the judging of the identity to its caller, who has several to try."""
+
+    holder: Holder | None = None
+
+    def verify(self, certificate: x509.Certificate) -> None:
+        values = {
+            each.oid: each.value.value for each in certificate.extensions if each.oid in (_ISSUER_RAW, _ISSUER_DER)
+        }
+        if der := values.get(_ISSUER_DER):
+            issuer = der[2 + (der[1] & 0x7F if der[1] & 0x80 else 0) :]  # past a UTF8String's tag and length
+        else:
+            issuer = values[_ISSUER_RAW]
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        subjects = names.get_values_for_type(x509.RFC822Name) + names.get_values_for_type(
+            x509.UniformResourceIdentifier
+        )
+        self.holder = Holder(issuer.decode(), subjects)
+
+
+@dataclass(frozen=True)
+class Identity:
+    issuer: str
+    subject: str
+    """A * in it matches anything."""
+    root: TrustedRoot
+
+    @property
+    def id(self) -> str:
+        """With the root, so that what a withdrawn authority vouched for is judged again."""
+        return "keyless:" + hashlib.sha256(repr((self.issuer, self.subject, self.root.digest)).encode()).hexdigest()
+
+    def __str__(self) -> str:
+        return f"{self.subject} of {self.issuer}"
+
+    def matches(self, holder: Holder) -> bool:
+        pattern = re.sub(r"([?[])", r"[\1]", self.subject)
+        return holder.issuer == self.issuer and any(fnmatchcase(subject, pattern) for subject in holder.subjects)

@@ -1,0 +1,82 @@
+"""Signs in both formats: cosign 2 reads only the old one by default, and any bundle hides that from cosign 3."""
+
+import base64
+import hashlib
+
+from tkm.oci.manifests import CONFIG, MANIFEST, Descriptor, Manifest, RawManifest, canonical_json
+from tkm.oci.repository import Repository
+from tkm.oci.signing import formats
+from tkm.oci.signing.keys import PrivateKey
+
+
+async def sign(repository: Repository, image: RawManifest, key: PrivateKey) -> None:
+    """Others' signatures stay, and signing again adds nothing."""
+    found = await formats.find_signatures(repository, image.digest)
+    own = [
+        each
+        for each in found.signatures
+        if image.digest in each.digests and not each.is_attestation and key.public.verifies(each.value, each.signed)
+    ]
+    if not any(each.bundle for each in own):
+        await _add_bundle(repository, image, key)
+    if all(each.bundle for each in own):
+        await _add_legacy(repository, image, key)
+
+
+async def _add_bundle(repository: Repository, image: RawManifest, key: PrivateKey) -> None:
+    statement = canonical_json(
+        {
+            "_type": formats.STATEMENT,
+            "subject": [{"digest": {"sha256": image.digest.removeprefix("sha256:")}}],
+            "predicateType": formats.SIGN_PREDICATE,
+            "predicate": {},
+        }
+    )
+    bundle = {
+        "mediaType": formats.BUNDLE,
+        "verificationMaterial": {"publicKey": {"hint": _base64(hashlib.sha256(key.public.der).digest())}},
+        "dsseEnvelope": {
+            "payload": _base64(statement),
+            "payloadType": formats.IN_TOTO,
+            "signatures": [{"sig": _base64(key.sign(formats.envelope_bytes(formats.IN_TOTO, statement)))}],
+        },
+    }
+    manifest = Manifest(
+        media_type=MANIFEST,
+        artifact_type=formats.BUNDLE,
+        config=await _put(repository, "application/vnd.oci.empty.v1+json", {}),
+        layers=(await _put(repository, formats.BUNDLE, bundle),),
+        subject=image.descriptor,
+        annotations={
+            "dev.sigstore.bundle.content": "dsse-envelope",
+            "dev.sigstore.bundle.predicateType": formats.SIGN_PREDICATE,
+        },
+    )
+    await repository.put_manifest(manifest.encode())
+
+
+async def _add_legacy(repository: Repository, image: RawManifest, key: PrivateKey) -> None:
+    name = repository.reference.name if repository.reference.registry else ""  # a layout's path is nobody's business
+    critical = {
+        "identity": {"docker-reference": name},
+        "image": {"docker-manifest-digest": image.digest},
+        "type": formats.LEGACY_TYPE,
+    }
+    payload = {"critical": critical, "optional": None}
+    annotations = {formats.LEGACY_SIGNATURE: _base64(key.sign(canonical_json(payload)))}
+    layer = (await _put(repository, formats.LEGACY_LAYER, payload)).model_copy(update={"annotations": annotations})
+    tag = formats.legacy_tag(image.digest)
+    layers = (*((await formats.manifest_at(repository, tag)).layers or ()), layer)
+    rootfs = {"type": "layers", "diff_ids": [each.digest for each in layers]}
+    config = await _put(repository, CONFIG, {"architecture": "", "os": "", "config": {}, "rootfs": rootfs})
+    await repository.put_manifest(Manifest(media_type=MANIFEST, config=config, layers=layers).encode(), tag)
+
+
+async def _put(repository: Repository, media_type: str, document: object) -> Descriptor:
+    descriptor = Descriptor.of(media_type, content := canonical_json(document))
+    await repository.put_blob(descriptor, content)
+    return descriptor
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
