@@ -25,6 +25,7 @@ def lint(session):
 @nox.session
 def tests(session):
     """Arguments after -- go to pytest."""
+    python(session, "-m", "compileall", "-q", "tkm", "harness")  # hundreds of processes import them
     python(session, "-c", "from harness.workloads import torch_python; torch_python()")  # outside any test's timeout
     python(session, "-m", "pytest", "--numprocesses=3", "--dist=loadfile", *session.posargs)
 

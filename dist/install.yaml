@@ -25,6 +25,426 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: tkm
     app.kubernetes.io/part-of: tkm
+  name: tritonkernelcachebuilds.tkm.io
+spec:
+  group: tkm.io
+  names:
+    categories:
+    - tkm
+    kind: TritonKernelCacheBuild
+    listKind: TritonKernelCacheBuildList
+    plural: tritonkernelcachebuilds
+    shortNames:
+    - tkcb
+    singular: tritonkernelcachebuild
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.output.image
+      name: Image
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Succeeded")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.digest
+      name: Digest
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Runs a workload on each kind of GPU, proves that what it compiled
+          hits, and publishes that.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to run, where, and what to do with what it compiles.
+            properties:
+              allowMisses:
+                default: false
+                description: Whether to publish even if the second run had to compile.
+                type: boolean
+              caConfigMap:
+                description: A ConfigMap of PEM certificates, for TKM's containers
+                  to trust. The others find it in /etc/tkm/ca.
+                properties:
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+              cacheName:
+                description: A TritonKernelCache to create, and keep at the newest
+                  digest. One that exists already is never edited.
+                maxLength: 253
+                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                type: string
+              output:
+                description: Where the cache goes.
+                properties:
+                  image:
+                    description: The tag to publish it under.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be in a registry, not a local OCI layout
+                      rule: '!self.startsWith(''oci:'') || self.startsWith(''oci://'')'
+                    - message: must name a tag, and no digest
+                      rule: '!self.contains(''@'')'
+                  pushSecret:
+                    description: A Docker-config Secret that may push there.
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  signingKey:
+                    description: A Secret with cosign.key, and cosign.password if
+                      the key has one.
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  strip:
+                    default: false
+                    description: Whether to leave out kernels' intermediate files.
+                    type: boolean
+                required:
+                - image
+                type: object
+              priorityClassName:
+                description: With queueName, a WorkloadPriorityClass; without, the
+                  pods' PriorityClass.
+                maxLength: 63
+                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                type: string
+              proxy:
+                description: Variables for every container of the build.
+                properties:
+                  httpProxy:
+                    description: HTTP_PROXY.
+                    type: string
+                  httpsProxy:
+                    description: HTTPS_PROXY.
+                    type: string
+                  noProxy:
+                    description: NO_PROXY.
+                    type: string
+                type: object
+              queueName:
+                description: A LocalQueue of Kueue's, to wait in for quota.
+                maxLength: 63
+                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                type: string
+              runtimeClassName:
+                description: For the pods that run the workload.
+                type: string
+              targets:
+                description: The workload runs twice on each.
+                items:
+                  description: One kind of GPU to build on.
+                  properties:
+                    env:
+                      description: Added to the workload container's.
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    image:
+                      description: In place of the workload container's.
+                      type: string
+                    name:
+                      description: For Jobs and the status. What it is for is read
+                        from what it compiles.
+                      maxLength: 20
+                      pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                      type: string
+                    nodeSelector:
+                      additionalProperties:
+                        type: string
+                      description: Added to the template's.
+                      type: object
+                    resources:
+                      description: Laid over the workload container's.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    tolerations:
+                      description: Added to the template's.
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              template:
+                description: A pod template. Its first container is the workload,
+                  and any others run beside it.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              timeout:
+                default: 1h
+                description: For each Job, from when it leaves its queue.
+                maxLength: 16
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: must be at least 1s
+                  rule: duration(self) >= duration('1s')
+              trees:
+                description: Opaque trees to capture, besides triton, inductor and
+                  vllm.
+                items:
+                  description: A cache that was pushed with `--opaque NAME:VAR=DIR`.
+                  properties:
+                    env:
+                      description: The variable to set to its path.
+                      pattern: ^[A-Za-z_][A-Za-z0-9_]{0,127}$
+                      type: string
+                    name:
+                      description: Its name in the image.
+                      maxLength: 32
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: that name is reserved
+                        rule: '!(self in [''triton'', ''inductor'', ''vllm'', ''opaque''])'
+                    path:
+                      description: Where to mount it, which should be where it was
+                        captured.
+                      maxLength: 1024
+                      pattern: ^/[^:]+$
+                      type: string
+                  required:
+                  - name
+                  - env
+                  - path
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              warmup:
+                description: A container that sends requests to the workload, which
+                  is then a server. The run ends when this does.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            required:
+            - template
+            - targets
+            - output
+            type: object
+          status:
+            description: How far the build is.
+            properties:
+              conditions:
+                description: Succeeded, which is unknown while it runs; and with cacheName,
+                  CacheUpdated.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this was judged
+                        on.
+                      type: integer
+                    reason:
+                      description: Why, in one CamelCase word for programs.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect, such as Ready.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              digest:
+                description: The last that was published. A later failure leaves it.
+                type: string
+              finishedAt:
+                description: When it succeeded or failed.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                type: integer
+              phase:
+                default: Pending
+                description: That of the target furthest behind, and then of the publishing.
+                enum:
+                - Pending
+                - Queued
+                - Compiling
+                - Proving
+                - Proved
+                - Publishing
+                - Succeeded
+                - Failed
+                type: string
+              pod:
+                description: After a failure, the pod to look at.
+                type: string
+              targets:
+                description: Each target.
+                items:
+                  description: How far one target is.
+                  properties:
+                    coldSeconds:
+                      description: How long the first run took.
+                      type: integer
+                    compiledFor:
+                      description: The GPUs that this turned out to be for.
+                      items:
+                        type: string
+                      type: array
+                    digest:
+                      description: Of what its first run compiled.
+                      type: string
+                    message:
+                      description: The same, for people.
+                      type: string
+                    name:
+                      description: As in the spec.
+                      type: string
+                    phase:
+                      default: Pending
+                      description: Proved once its second run has passed.
+                      enum:
+                      - Pending
+                      - Queued
+                      - Compiling
+                      - Proving
+                      - Proved
+                      - Publishing
+                      - Succeeded
+                      - Failed
+                      type: string
+                    pod:
+                      description: The pod to look at.
+                      type: string
+                    proof:
+                      description: What the second run compiled.
+                      properties:
+                        compiled:
+                          default: 0
+                          description: How many kernels, graphs and the like the pod
+                            had to compile.
+                          type: integer
+                        incomplete:
+                          default: false
+                          description: Whether there was too much to look at.
+                          type: boolean
+                        misses:
+                          description: The most frequent of what was compiled.
+                          items:
+                            description: Things of one name that were compiled for
+                              one cause.
+                            properties:
+                              cause:
+                                description: The likely cause, in one word.
+                                type: string
+                              count:
+                                description: How many.
+                                type: integer
+                              detail:
+                                description: The same, for people.
+                                type: string
+                              name:
+                                description: As the compiler calls it.
+                                type: string
+                              role:
+                                description: kernel, graph, autotune or host module.
+                                type: string
+                            required:
+                            - role
+                            - name
+                            - count
+                            - cause
+                            - detail
+                            type: object
+                          type: array
+                        unknown:
+                          default: 0
+                          description: Writes that may or may not have been a miss.
+                          type: integer
+                      type: object
+                    reason:
+                      description: What it waits for or why it failed, in one word.
+                      type: string
+                    warmSeconds:
+                      description: How long the second did.
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
   name: tritonkernelcacheclusters.tkm.io
 spec:
   group: tkm.io
@@ -57,6 +477,20 @@ spec:
       type: integer
     - jsonPath: .status.nodes.total
       name: Nodes
+      type: integer
+    - jsonPath: .status.pods.using
+      name: Pods
+      type: integer
+    - jsonPath: .status.pods.outdated
+      name: Outdated
+      type: integer
+    - jsonPath: .status.pods.cold
+      name: Cold
+      priority: 1
+      type: integer
+    - jsonPath: .status.misses.compiled
+      name: Compiled
+      priority: 1
       type: integer
     - jsonPath: .status.digest
       name: Digest
@@ -194,6 +628,40 @@ spec:
                       == has(self.subject)
                 maxItems: 16
                 type: array
+              trees:
+                description: Opaque trees to give to labelled pods, besides triton,
+                  inductor and vllm.
+                items:
+                  description: A cache that was pushed with `--opaque NAME:VAR=DIR`.
+                  properties:
+                    env:
+                      description: The variable to set to its path.
+                      pattern: ^[A-Za-z_][A-Za-z0-9_]{0,127}$
+                      type: string
+                    name:
+                      description: Its name in the image.
+                      maxLength: 32
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: that name is reserved
+                        rule: '!(self in [''triton'', ''inductor'', ''vllm'', ''opaque''])'
+                    path:
+                      description: Where to mount it, which should be where it was
+                        captured.
+                      maxLength: 1024
+                      pattern: ^/[^:]+$
+                      type: string
+                  required:
+                  - name
+                  - env
+                  - path
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               validateSignature:
                 description: 'Omitted: verify if a signer is named here or in the
                   cluster''s policy. False cannot lift that policy.'
@@ -249,6 +717,19 @@ spec:
                   a new spec. A poll that finds nothing new is not noted.
                 format: date-time
                 type: string
+              misses:
+                description: What they compiled all the same. `tkm explain POD` tells
+                  why.
+                properties:
+                  compiled:
+                    default: 0
+                    description: How many kernels, graphs and the like, in all.
+                    type: integer
+                  pods:
+                    default: 0
+                    description: How many had to compile.
+                    type: integer
+                type: object
               nodes:
                 description: How far the current digest has spread.
                 properties:
@@ -273,6 +754,23 @@ spec:
               observedGeneration:
                 description: The generation of the spec that this describes.
                 type: integer
+              pods:
+                description: Who has it now.
+                properties:
+                  cold:
+                    default: 0
+                    description: Those that started cold.
+                    type: integer
+                  outdated:
+                    default: 0
+                    description: Those among them that have another digest than the
+                      current one.
+                    type: integer
+                  using:
+                    default: 0
+                    description: Those that started warm.
+                    type: integer
+                type: object
               revisions:
                 description: The digests that pods can have, newest first.
                 items:
@@ -721,6 +1219,187 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: tkm
     app.kubernetes.io/part-of: tkm
+  name: tritonkernelcachereports.tkm.io
+spec:
+  group: tkm.io
+  names:
+    kind: TritonKernelCacheReport
+    listKind: TritonKernelCacheReportList
+    plural: tritonkernelcachereports
+    shortNames:
+    - tkcr
+    singular: tritonkernelcachereport
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.pod
+      name: Pod
+      type: string
+    - jsonPath: .status.node
+      name: Node
+      type: string
+    - jsonPath: .status.active
+      name: Active
+      type: boolean
+    - jsonPath: .status.compiled
+      name: Compiled
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What a pod got, and what it compiled. It is named by the pod's
+          UID, and written by its node's agent.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          status:
+            description: What the agent found.
+            properties:
+              active:
+                description: Whether it still has a volume.
+                type: boolean
+              announced:
+                default: false
+                description: Whether the pod has had its Event about that.
+                type: boolean
+              compiled:
+                default: 0
+                description: The sum over its volumes.
+                type: integer
+              node:
+                description: Its node.
+                type: string
+              pod:
+                description: The pod's name.
+                type: string
+              volumes:
+                description: Its volumes.
+                items:
+                  description: One of the pod's volumes.
+                  properties:
+                    cacheName:
+                      description: The cache that it asked for.
+                      type: string
+                    compilations:
+                      default:
+                        compiled: 0
+                        incomplete: false
+                        misses: []
+                        unknown: 0
+                      description: What a volume's writes show.
+                      properties:
+                        compiled:
+                          default: 0
+                          description: How many kernels, graphs and the like the pod
+                            had to compile.
+                          type: integer
+                        incomplete:
+                          default: false
+                          description: Whether there was too much to look at.
+                          type: boolean
+                        misses:
+                          description: The most frequent of what was compiled.
+                          items:
+                            description: Things of one name that were compiled for
+                              one cause.
+                            properties:
+                              cause:
+                                description: The likely cause, in one word.
+                                type: string
+                              count:
+                                description: How many.
+                                type: integer
+                              detail:
+                                description: The same, for people.
+                                type: string
+                              name:
+                                description: As the compiler calls it.
+                                type: string
+                              role:
+                                description: kernel, graph, autotune or host module.
+                                type: string
+                            required:
+                            - role
+                            - name
+                            - count
+                            - cause
+                            - detail
+                            type: object
+                          type: array
+                        unknown:
+                          default: 0
+                          description: Writes that may or may not have been a miss.
+                          type: integer
+                      type: object
+                    delivery:
+                      description: The name of that cache's TritonKernelCacheDelivery,
+                        if there was one.
+                      type: string
+                    digest:
+                      description: The revision that it got.
+                      type: string
+                    message:
+                      description: The same, for people.
+                      type: string
+                    name:
+                      description: Its name in the pod.
+                      type: string
+                    overLimit:
+                      default: false
+                      description: Whether the pod has written more to it than the
+                        agents' limit.
+                      type: boolean
+                    reason:
+                      description: Why it is cold, or what is amiss with it, in one
+                        word.
+                      type: string
+                    state:
+                      description: 'Absent: the image has no such tree, and the volume
+                        is optional.'
+                      enum:
+                      - Warm
+                      - Cold
+                      - Absent
+                      type: string
+                    targets:
+                      description: What that was compiled for.
+                      items:
+                        type: string
+                      type: array
+                    tree:
+                      description: The tree that it asked for, or got.
+                      type: string
+                  required:
+                  - name
+                  - cacheName
+                  - state
+                  type: object
+                type: array
+            required:
+            - pod
+            - node
+            - active
+            type: object
+        required:
+        - status
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
   name: tritonkernelcaches.tkm.io
 spec:
   group: tkm.io
@@ -753,6 +1432,20 @@ spec:
       type: integer
     - jsonPath: .status.nodes.total
       name: Nodes
+      type: integer
+    - jsonPath: .status.pods.using
+      name: Pods
+      type: integer
+    - jsonPath: .status.pods.outdated
+      name: Outdated
+      type: integer
+    - jsonPath: .status.pods.cold
+      name: Cold
+      priority: 1
+      type: integer
+    - jsonPath: .status.misses.compiled
+      name: Compiled
+      priority: 1
       type: integer
     - jsonPath: .status.digest
       name: Digest
@@ -848,6 +1541,40 @@ spec:
                       == has(self.subject)
                 maxItems: 16
                 type: array
+              trees:
+                description: Opaque trees to give to labelled pods, besides triton,
+                  inductor and vllm.
+                items:
+                  description: A cache that was pushed with `--opaque NAME:VAR=DIR`.
+                  properties:
+                    env:
+                      description: The variable to set to its path.
+                      pattern: ^[A-Za-z_][A-Za-z0-9_]{0,127}$
+                      type: string
+                    name:
+                      description: Its name in the image.
+                      maxLength: 32
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: that name is reserved
+                        rule: '!(self in [''triton'', ''inductor'', ''vllm'', ''opaque''])'
+                    path:
+                      description: Where to mount it, which should be where it was
+                        captured.
+                      maxLength: 1024
+                      pattern: ^/[^:]+$
+                      type: string
+                  required:
+                  - name
+                  - env
+                  - path
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               validateSignature:
                 description: 'Omitted: verify if a signer is named here or in the
                   cluster''s policy. False cannot lift that policy.'
@@ -903,6 +1630,19 @@ spec:
                   a new spec. A poll that finds nothing new is not noted.
                 format: date-time
                 type: string
+              misses:
+                description: What they compiled all the same. `tkm explain POD` tells
+                  why.
+                properties:
+                  compiled:
+                    default: 0
+                    description: How many kernels, graphs and the like, in all.
+                    type: integer
+                  pods:
+                    default: 0
+                    description: How many had to compile.
+                    type: integer
+                type: object
               nodes:
                 description: How far the current digest has spread.
                 properties:
@@ -927,6 +1667,23 @@ spec:
               observedGeneration:
                 description: The generation of the spec that this describes.
                 type: integer
+              pods:
+                description: Who has it now.
+                properties:
+                  cold:
+                    default: 0
+                    description: Those that started cold.
+                    type: integer
+                  outdated:
+                    default: 0
+                    description: Those among them that have another digest than the
+                      current one.
+                    type: integer
+                  using:
+                    default: 0
+                    description: Those that started warm.
+                    type: integer
+                type: object
               revisions:
                 description: The digests that pods can have, newest first.
                 items:
@@ -1111,8 +1868,7 @@ rules:
   resources:
   - pods
   verbs:
-  - list
-  - watch
+  - get
 - apiGroups:
   - coordination.k8s.io
   resources:
@@ -1121,6 +1877,31 @@ rules:
   - list
   - watch
   - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-operator-webhook-role
+  namespace: tkm-system
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resourceNames:
+  - tkm-operator-webhook-certificate
+  resources:
+  - secrets
+  verbs:
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1142,6 +1923,15 @@ rules:
   - tkm.io
   resources:
   - tritonkernelcachenodestatuses
+  verbs:
+  - list
+  - watch
+  - create
+  - patch
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachereports
   verbs:
   - list
   - watch
@@ -1183,6 +1973,8 @@ rules:
   resources:
   - tritonkernelcaches
   - tritonkernelcacheclusters
+  - tritonkernelcachebuilds
+  - tritonkernelcachereports
   verbs:
   - list
   - watch
@@ -1191,6 +1983,7 @@ rules:
   resources:
   - tritonkernelcaches/status
   - tritonkernelcacheclusters/status
+  - tritonkernelcachebuilds/status
   verbs:
   - get
   - patch
@@ -1242,6 +2035,35 @@ rules:
   verbs:
   - create
   - patch
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcaches
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - list
+  - watch
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1318,6 +2140,50 @@ rules:
   - tkm.io
   resources:
   - tritonkernelcaches
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+  name: tkm-operator-tritonkernelcachebuild-editor-role
+rules:
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachebuilds
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+  name: tkm-operator-tritonkernelcachebuild-viewer-role
+rules:
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachebuilds
   verbs:
   - get
   - list
@@ -1448,6 +2314,68 @@ rules:
   - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-operator-tritonkernelcachereport-editor-role
+rules:
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachereports
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+  name: tkm-operator-tritonkernelcachereport-viewer-role
+rules:
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachereports
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-operator-webhook-role
+rules:
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - tkm-operator-mutating-webhook-configuration
+  resources:
+  - mutatingwebhookconfigurations
+  verbs:
+  - list
+  - watch
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   labels:
@@ -1520,6 +2448,24 @@ subjects:
   namespace: tkm-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-operator-webhook-rolebinding
+  namespace: tkm-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tkm-operator-webhook-role
+subjects:
+- kind: ServiceAccount
+  name: tkm-operator-controller-manager
+  namespace: tkm-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   labels:
@@ -1573,6 +2519,23 @@ subjects:
   name: tkm-agent
   namespace: tkm-system
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-operator-webhook-rolebinding
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: tkm-operator-webhook-role
+subjects:
+- kind: ServiceAccount
+  name: tkm-operator-controller-manager
+  namespace: tkm-system
+---
 apiVersion: v1
 data:
   config.yaml: |
@@ -1609,6 +2572,24 @@ spec:
     app.kubernetes.io/component: operator
     app.kubernetes.io/name: tkm
 ---
+apiVersion: v1
+kind: Service
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-operator-webhook-service
+  namespace: tkm-system
+spec:
+  ports:
+  - name: https
+    port: 443
+    targetPort: 9443
+  selector:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/name: tkm
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -1639,9 +2620,19 @@ spec:
         - --leader-elect
         - --metrics-bind-address=:8443
         - --health-probe-bind-address=:8081
+        - --webhook-bind-address=:9443
         command:
         - tkm-operator
+        env:
+        - name: TKM_POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
         image: tkm:0.1.0
+        lifecycle:
+          preStop:
+            sleep:
+              seconds: 3
         livenessProbe:
           httpGet:
             path: /healthz
@@ -1650,6 +2641,8 @@ spec:
           timeoutSeconds: 5
         name: manager
         ports:
+        - containerPort: 9443
+          name: webhook
         - containerPort: 8443
           name: metrics
         - containerPort: 8081
@@ -1750,6 +2743,7 @@ spec:
       - UPDATE
       resources:
       - tritonkernelcachenodestatuses
+      - tritonkernelcachereports
     - apiGroups:
       - ""
       apiVersions:
@@ -1759,7 +2753,11 @@ spec:
       resources:
       - nodes
   validations:
-  - expression: object.metadata.name in variables.nodes
+  - expression: |-
+      request.resource.resource == 'tritonkernelcachereports'
+
+        ? object.status.node in variables.nodes && (oldObject == null || oldObject.status.node in variables.nodes)
+        : object.metadata.name in variables.nodes
     message: an agent may write only about its own node
     reason: Forbidden
   - expression: |-
@@ -1779,6 +2777,43 @@ spec:
     name: nodes
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-build-author
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject == null || object.spec != oldObject.spec
+    name: new-spec
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - tkm.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - tritonkernelcachebuilds
+  validations:
+  - expression: authorizer.group('batch').resource('jobs').namespace(request.namespace).check('create').allowed()
+    message: a build runs Jobs, so its author must be allowed to create Jobs in its
+      namespace
+    reason: Forbidden
+  - expression: |-
+      !has(object.spec.cacheName) || (
+
+        authorizer.group('tkm.io').resource('tritonkernelcaches').namespace(request.namespace).check('create').allowed())
+    message: cacheName creates a cache, so the build's author must be allowed to create
+      TritonKernelCaches
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   labels:
@@ -1788,6 +2823,19 @@ metadata:
   name: tkm-agent-own-node
 spec:
   policyName: tkm-agent-own-node
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-build-author
+spec:
+  policyName: tkm-build-author
   validationActions:
   - Deny
 ---
@@ -1930,3 +2978,45 @@ spec:
   podInfoOnMount: true
   volumeLifecycleModes:
   - Ephemeral
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-operator-mutating-webhook-configuration
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: tkm-operator-webhook-service
+      namespace: tkm-system
+      path: /mutate-v1-pod
+  failurePolicy: Ignore
+  name: pods.tkm.io
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - tkm-system
+  objectSelector:
+    matchExpressions:
+    - key: tkm.io/cache
+      operator: Exists
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - pods
+  sideEffects: None
+  timeoutSeconds: 5

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from e2e.cluster import until
-from harness.workloads import MATMULS, SMALL, Compiled
+from harness.workloads import MATMULS, SMALL, Compiled, tkm
 
 RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
@@ -65,6 +65,27 @@ class Tenant:
         containers = [self.container("main", ["sleep", "infinity"], cache_dir)]
         self.apply("v1", "Pod", name, spec=self.pod_spec(node, containers, volume, uid))
 
+    def labelled(self, name, node, image=None, **annotations):
+        """A workload that asks for its cache with the label alone. Gives its pod's name."""
+        labels, container = (
+            {"app": name, "tkm.io/cache": "kernels"},
+            self.container("main", ["sleep", "infinity"], image=image),
+        )
+        metadata = {"labels": labels, "annotations": {f"tkm.io/{key}": value for key, value in annotations.items()}}
+        template = {"metadata": metadata, "spec": self.pod_spec(node, [container])}
+        self.apply(
+            "apps/v1", "Deployment", name, spec={"selector": {"matchLabels": {"app": name}}, "template": template}
+        )
+        return self.pod_of(name)
+
+    def pod_of(self, deployment):
+        self.kubectl("rollout", "status", f"deployment/{deployment}", "--timeout=240s")
+        pods = self.get("pods", "-l", f"app={deployment}")["items"]
+        return next(pod["metadata"]["name"] for pod in pods if "deletionTimestamp" not in pod["metadata"])
+
+    def explain(self, pod):
+        return tkm("explain", pod, "-n", self.name, "--kubeconfig", self.cluster.kubeconfig).stdout
+
     def compile(self, pod, gpu="cuda:90", shapes=SMALL, env=()):
         self.kubectl("wait", "--for=condition=Ready", f"pod/{pod}", "--timeout=240s")
         output = self.kubectl("exec", pod, "-c", "main", "--", "env", *env, "python3", "/files/matmuls.py", gpu, shapes)
@@ -87,4 +108,4 @@ class Tenant:
         return [event["message"] for event in self.get("events", "--field-selector", selector)["items"]]
 
     def delete_pods(self):
-        self.kubectl("delete", "deployments,jobs,pods", "--all", "--timeout=120s")
+        self.kubectl("delete", "tkcb,deployments,jobs,pods", "--all", "--timeout=120s")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from harness.needs import needs
 from harness.private_registry import private_registry
 from harness.proxy import FaultProxy
 from harness.registry import crane_registry
@@ -66,8 +67,7 @@ def registry_proxy(registry):
 @pytest.fixture(scope="session")
 def private(request, tmp_path_factory):
     """With basic authentication, or by `indirect` parameter, with tokens."""
-    if not shutil.which("docker-registry"):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs Debian's package docker-registry")
+    needs(shutil.which("docker-registry"), "Debian's package docker-registry")
     with private_registry(tmp_path_factory.mktemp("private"), getattr(request, "param", "basic")) as registry:
         yield registry
 
@@ -122,6 +122,7 @@ def triton_cache(built_once, tmp_path):
 @pytest.fixture
 def inductor_cache(built_once, tmp_path):
     """A copy of a cache that a real torch.compile wrote on the CPU."""
+    needs(shutil.which("g++"), "g++")
     return shutil.copytree(built_once("inductor", run_inductor), tmp_path / "inductor-cache")
 
 
@@ -134,6 +135,5 @@ def image(registry, repository):
 def samples():
     """Third parties' images and CRDs, which are kept beside the checkout and not in it."""
     path = Path(__file__).parents[2] / "shared/data"
-    if not path.is_dir():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"the sample data is not at {path}")
+    needs(path.is_dir(), f"the sample data at {path}")
     return path

@@ -26,6 +26,15 @@ class KeyPair(NamedTuple):
         (directory / "tls.crt").write_bytes(self.certificate)
         return directory
 
+    def expiry(self) -> datetime | None:
+        """None unless the two are whole, and belong together."""
+        try:
+            certificate = x509.load_pem_x509_certificate(self.certificate)
+            matching = certificate.public_key() == serialization.load_pem_private_key(self.key, None).public_key()
+        except (ValueError, TypeError):
+            return None
+        return certificate.not_valid_after_utc if matching else None
+
 
 def issue(
     name: str,

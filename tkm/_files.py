@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import stat
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -61,3 +62,32 @@ def make_open_directories(root: Path, path: str) -> None:
         with contextlib.suppress(FileExistsError):
             root.mkdir()
             root.chmod(0o777)
+
+
+def open_beneath(root: Path, path: str, flags: int = 0) -> int:
+    """Follows no link at any step, however its owner swaps them meanwhile, and does not block on a pipe."""
+    descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    parts = [part for part in path.split("/") if part]
+    for number, part in enumerate(parts, 1):
+        try:
+            wanted = flags if number == len(parts) else os.O_DIRECTORY
+            inner = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | wanted, dir_fd=descriptor)
+        finally:
+            os.close(descriptor)
+        descriptor = inner
+    return descriptor
+
+
+def read_beneath(root: Path, path: str, limit: int) -> bytes:
+    """The start of an ordinary file in a directory that another is writing to. Nothing for anything else."""
+    try:
+        descriptor = open_beneath(root, path)
+    except OSError:
+        return b""
+    try:
+        status = os.fstat(descriptor)
+        return os.read(descriptor, min(limit, status.st_size)) if stat.S_ISREG(status.st_mode) else b""
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)

@@ -9,7 +9,7 @@ spec:
     resourceRules:
       - apiGroups: [tkm.io]
         apiVersions: ["*"]
-        resources: [tritonkernelcachenodestatuses]
+        resources: [tritonkernelcachenodestatuses, tritonkernelcachereports]
         operations: [CREATE, UPDATE]
       - apiGroups: [""]
         apiVersions: [v1]
@@ -22,7 +22,10 @@ spec:
     - name: nodes
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
   validations:
-    - expression: object.metadata.name in variables.nodes
+    - expression: >-
+        request.resource.resource == 'tritonkernelcachereports'
+          ? object.status.node in variables.nodes && (oldObject == null || oldObject.status.node in variables.nodes)
+          : object.metadata.name in variables.nodes
       message: an agent may write only about its own node
       reason: Forbidden
     - expression: >-

@@ -15,6 +15,9 @@ rules: # admission-policy.yaml narrows the writes to the agent's own node
   - apiGroups: [tkm.io]
     resources: [tritonkernelcachenodestatuses]
     verbs: [list, watch, create, patch]
+  - apiGroups: [tkm.io]
+    resources: [tritonkernelcachereports]
+    verbs: [list, watch, create, patch]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch, patch] # patch lifts the start-up taint

@@ -5,3 +5,5 @@ resources:
   - bases/tkm.io_tritonkernelcacheclusters.yaml
   - bases/tkm.io_tritonkernelcachedeliveries.yaml
   - bases/tkm.io_tritonkernelcachenodestatuses.yaml
+  - bases/tkm.io_tritonkernelcachebuilds.yaml
+  - bases/tkm.io_tritonkernelcachereports.yaml

@@ -7,6 +7,7 @@ resources:
   - ../rbac
   - ../config
   - ../manager
+  - ../webhook
   - ../agent
 labels:
   - pairs:

@@ -45,7 +45,13 @@ spec:
             - --leader-elect
             - --metrics-bind-address=:8443
             - --health-probe-bind-address=:8081
+            - --webhook-bind-address=:9443
+          env:
+            - name: TKM_POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
           ports:
+            - {name: webhook, containerPort: 9443}
             - {name: metrics, containerPort: 8443}
             - {name: probes, containerPort: 8081}
           startupProbe:
@@ -56,6 +62,9 @@ spec:
             httpGet: {path: /healthz, port: probes}
             periodSeconds: 20
             timeoutSeconds: 5
+          lifecycle:
+            preStop: # until the API server has stopped sending it pods
+              sleep: {seconds: 3}
           readinessProbe:
             httpGet: {path: /readyz, port: probes}
             periodSeconds: 5

@@ -3,6 +3,7 @@ kind: Kustomization
 resources:
   - service-account.yaml
   - manager-role.yaml
+  - build-policy.yaml
   - credentials.yaml
   - leader-election-role.yaml
   - metrics-auth-role.yaml

@@ -4,10 +4,10 @@ metadata:
   name: tkm-operator-manager-role
 rules:
   - apiGroups: [tkm.io]
-    resources: [tritonkernelcaches, tritonkernelcacheclusters]
+    resources: [tritonkernelcaches, tritonkernelcacheclusters, tritonkernelcachebuilds, tritonkernelcachereports]
     verbs: [list, watch]
   - apiGroups: [tkm.io]
-    resources: [tritonkernelcaches/status, tritonkernelcacheclusters/status]
+    resources: [tritonkernelcaches/status, tritonkernelcacheclusters/status, tritonkernelcachebuilds/status]
     verbs: [get, patch]
   - apiGroups: [tkm.io]
     resources: [tritonkernelcachedeliveries]
@@ -27,6 +27,19 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  # For builds.
+  - apiGroups: [tkm.io]
+    resources: [tritonkernelcaches]
+    verbs: [create, patch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list] # only an Event says why admission refused a Job's pod
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -41,10 +54,10 @@ kind: Role
 metadata:
   name: tkm-operator-manager-role
   namespace: tkm-system
-rules: # to know which agents live
+rules: # to know its own image, and which agents live
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [get]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch, delete]

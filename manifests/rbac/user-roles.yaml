@@ -75,6 +75,44 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: tkm-operator-tritonkernelcachebuild-editor-role
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: 'true'
+    rbac.authorization.k8s.io/aggregate-to-admin: 'true'
+rules:
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachebuilds
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tkm-operator-tritonkernelcachebuild-viewer-role
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+rules:
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachebuilds
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: tkm-operator-tritonkernelcachenodestatus-editor-role
 rules:
 - apiGroups:
@@ -133,6 +171,41 @@ rules:
   - tkm.io
   resources:
   - tritonkernelcachedeliveries
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tkm-operator-tritonkernelcachereport-editor-role
+rules:
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachereports
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tkm-operator-tritonkernelcachereport-viewer-role
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+rules:
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachereports
   verbs:
   - get
   - list

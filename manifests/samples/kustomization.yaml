@@ -4,3 +4,5 @@ resources:
   - triton-kernel-cache.yaml
   - triton-kernel-cache-cluster.yaml
   - pod-with-volume.yaml
+  - labelled-deployment.yaml
+  - triton-kernel-cache-build.yaml

@@ -5,9 +5,8 @@ import os
 import shutil
 import subprocess
 
-import pytest
-
 from harness import vllm_caches
+from harness.needs import needs
 from harness.workloads import run_inductor, run_triton, tkm, tkm_json
 from tkm.caches.targets import host_cpu
 from tkm.oci.compression import decompressing
@@ -33,11 +32,11 @@ def test_no_secret_of_vllms_is_pushed(tmp_path):
     assert b"sk-very-secret" not in blobs
 
 
-@pytest.mark.skipif(not shutil.which("ninja"), reason="needs ninja")
 def test_ninja_has_no_work_after_push_and_pull(image, tmp_path):
     def ninja():
         return subprocess.check_output(["ninja", "-C", workspace], text=True)
 
+    needs(shutil.which("ninja"), "Debian's package ninja-build")
     (workspace := tmp_path / "workspace").mkdir()
     (tmp_path / "kernel.cu").write_text("kernel")
     rule = "rule copy\n  command = cp $in $out # -gencode=arch=compute_90a,code=sm_90a\n"

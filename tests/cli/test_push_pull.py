@@ -97,7 +97,10 @@ async def test_a_refused_or_interrupted_pull_leaves_the_destination_as_it_was(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         gate = registry_proxy.inject(Gate(), lambda exchange: "/blobs/" in exchange.path)
-        with subprocess.Popen([sys.executable, "-m", "tkm.cli", "pull", proxied, used], stderr=subprocess.PIPE) as pull:
+        heeding = "env", "--default-signal=INT"  # a shell's background jobs inherit an ignored one
+        with subprocess.Popen(
+            [*heeding, sys.executable, "-m", "tkm.cli", "pull", proxied, used], stderr=subprocess.PIPE
+        ) as pull:
             await eventually(lambda gate=gate: gate.waiting)
             pull.send_signal(number)
             assert (pull.stderr.read(), pull.wait()) == (b"tkm: interrupted\n", 130)

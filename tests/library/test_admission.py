@@ -5,17 +5,20 @@ import base64
 import contextlib
 import copy
 import ssl
+from datetime import timedelta
 
 import aiohttp
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from prometheus_client import CollectorRegistry
 
 from harness.widgets import Widget
 from tkm._certificates import issue
 from tkm.kube import ApiError, Forbidden, Resource
-from tkm.runtime import Denied, Webhook, WebhookServer, _http
-from tkm.runtime._admission import json_patch
+from tkm.runtime import Denied, OwnCertificate, Webhook, WebhookServer, _http
+from tkm.runtime._admission import _decide, json_patch
+from tkm.runtime._metrics import metrics_in
 from tkm.testing import eventually
 from tkm.testing._process import free_port
 
@@ -123,3 +126,50 @@ documents = st.recursive(
 def test_a_patch_turns_the_old_into_the_new(old, new):
     assert patched(old, json_patch(old, new)) == new
     assert list(json_patch(old, old)) == []
+
+
+async def test_replicas_share_a_certificate_that_is_trusted_all_through_its_rotation(widgets, client, manage):
+    name, addresses = widgets.namespace, [f"127.0.0.1:{free_port()}" for _ in range(2)]
+    hook = {"name": "a.test.tkm.io", "admissionReviewVersions": ["v1"], "sideEffects": "None"}
+    hook["clientConfig"] = {"url": f"https://{addresses[0]}/admit"}
+    await client.request("POST", HOOKS, {"metadata": {"name": name}, "webhooks": [hook]})
+    own = OwnCertificate(
+        service="hooks", secret="tls", mutating=name, namespace=name, rotate_every=timedelta(seconds=4)
+    )
+
+    async def served():
+        bundle = (await client.request("GET", f"{HOOKS}/{name}"))["webhooks"][0]["clientConfig"].get("caBundle", "")
+        trust, seen = ssl.create_default_context(cadata=base64.b64decode(bundle).decode() or None), set()
+        for address in addresses:
+            try:
+                _, writer = await asyncio.open_connection(*address.split(":"), ssl=trust)
+            except ssl.SSLError:
+                return None
+            seen.add(writer.get_extra_info("peercert")["serialNumber"])
+            writer.close()
+        return seen
+
+    async with contextlib.AsyncExitStack() as stack:
+        for address in addresses:
+            await stack.enter_async_context(manage(webhooks=WebhookServer(certificate=own, address=address)))
+        serials = await eventually(served)
+        while len(serials) < 3:
+            now = await served()
+            assert now
+            serials |= now
+        await client.request("DELETE", f"/api/v1/namespaces/{name}/secrets/tls")
+
+        async def anew():
+            return (await served() or set()) - serials
+
+        await eventually(anew)
+    await client.request("DELETE", f"{HOOKS}/{name}")
+
+
+async def test_a_webhook_that_fails_open_passes_what_its_bug_cannot_handle():
+    metrics = metrics_in(CollectorRegistry())
+    request = {"operation": "CREATE", "object": {"metadata": {"name": "bug"}}}
+    webhook = Webhook("/admit", BareWidget, admit, fail_open=True)
+    assert (await _decide(webhook, request, metrics))["allowed"]
+    request["object"]["metadata"]["name"] = "denied"
+    assert not (await _decide(webhook, request, metrics))["allowed"]

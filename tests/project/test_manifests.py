@@ -12,7 +12,7 @@ from harness.api import kubeconfig_via
 from harness.generate import ROOT, kustomize
 from tkm import __version__
 from tkm._config import Config
-from tkm.api import TritonKernelCacheNodeStatus
+from tkm.api import TritonKernelCacheNodeStatus, TritonKernelCacheReport
 from tkm.api._core import Node
 from tkm.api._names import AGENT_LABELS
 from tkm.kube import Client, Forbidden, ObjectMeta
@@ -21,6 +21,7 @@ from tkm.testing import ControlPlane, SetupError, eventually, program
 MANIFESTS = ROOT / "manifests"
 COMPONENTS = sorted(path.name for path in (MANIFESTS / "components").iterdir())
 OVERLAYS = sorted(path.name for path in (MANIFESTS / "overlays").iterdir())
+OTHERS_GROUPS = ("cert-manager.io", "monitoring.coreos.com")
 SETTINGS = {"tkm-kubelet": "dir=/data/k", "tkm-proxy": "HTTPS_PROXY=http://proxy:3128", "tkm-ca": "ca.crt=x"}
 
 
@@ -70,7 +71,8 @@ def check(plane, rendered):
                 assert {"livenessProbe", "readinessProbe"} < set(container)
                 assert set(container["resources"]["requests"]) == {"cpu", "memory"}
                 assert container["securityContext"]["readOnlyRootFilesystem"]
-    plane.kubectl("apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-", stdin=rendered)
+    served = yaml.safe_dump_all(obj for obj in objects.values() if obj["apiVersion"].split("/")[0] not in OTHERS_GROUPS)
+    plane.kubectl("apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-", stdin=served)
 
 
 @pytest.mark.parametrize("component", COMPONENTS)
@@ -185,6 +187,13 @@ async def test_an_agent_writes_only_about_its_own_node_and_removes_only_its_own_
     async with Client.from_environment(field_manager="agent", kubeconfig=kubeconfig) as agent:
         await eventually(lambda: is_refused(report("other")))  # a policy takes a moment to come into force
         await report("own")
+
+        def on_pod(node):
+            status = {"pod": "pod", "node": node, "active": True}
+            return TritonKernelCacheReport(metadata=ObjectMeta(name=f"of-{node}", namespace="default"), status=status)
+
+        await agent.apply(on_pod("own"))
+        assert await is_refused(agent.apply(on_pod("other")))
         rest = [taint for taint in own.spec.taints if "tkm" not in taint["key"]]
         assert await is_refused(agent.patch(other, {"spec": {"taints": rest}}))
         for change in (
@@ -205,3 +214,27 @@ def test_agents_can_get_the_copied_credentials_and_no_other_secret(installed):
 
     assert may("get", "tkm-credentials")
     assert not any([may("list", "tkm-credentials"), may("get", "tkm-system"), may("get", "default")])
+
+
+def test_the_overlay_without_agents_has_nothing_privileged():
+    rendered = kustomize(MANIFESTS / "overlays/no-agent")
+    assert not [word for word in ("privileged", "hostPath", "kind: DaemonSet", "kind: CSIDriver") if word in rendered]
+
+
+async def test_a_build_gives_its_author_no_new_right(installed):
+    def apply():
+        try:
+            return installed.kubectl(
+                "apply", "--as=author", "--dry-run=server", "-f", MANIFESTS / "samples/triton-kernel-cache-build.yaml"
+            )
+        except SetupError as error:
+            return str(error)
+
+    for resource, then in {
+        "tritonkernelcachebuilds": "must be allowed to create Jobs",
+        "jobs.batch": "must be allowed to create TritonKernelCaches",
+        "tritonkernelcaches": "created",
+    }.items():
+        installed.kubectl("create", "role", resource, "--verb=get,create", f"--resource={resource}")
+        installed.kubectl("create", "rolebinding", resource, f"--role={resource}", "--user=author")
+        await eventually(lambda then=then: then in apply())

@@ -7,7 +7,14 @@ import pytest
 
 from harness.daemons import CRDS, Agent, Operator
 from harness.workloads import tkm_json
-from tkm.api import TritonKernelCache, TritonKernelCacheCluster, TritonKernelCacheDelivery, TritonKernelCacheNodeStatus
+from tkm.api import (
+    TritonKernelCache,
+    TritonKernelCacheBuild,
+    TritonKernelCacheCluster,
+    TritonKernelCacheDelivery,
+    TritonKernelCacheNodeStatus,
+    TritonKernelCacheReport,
+)
 from tkm.api._core import Node, Secret
 from tkm.kube import ObjectMeta, find_condition
 from tkm.testing import eventually
@@ -92,6 +99,8 @@ async def rig(tkm_crds, home, control_plane, client, namespace, registry, regist
         text = log.read_text()
         print(f"--- {log}\n{text}")  # shown if the test failed
     for kind in (
+        TritonKernelCacheBuild,
+        TritonKernelCacheReport,
         TritonKernelCache,
         TritonKernelCacheCluster,
         TritonKernelCacheDelivery,

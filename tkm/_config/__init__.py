@@ -1,18 +1,20 @@
 """The one configuration file that the operator and the agents share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import AfterValidator, Field, PositiveInt, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, ValidationError
 
+from tkm._config.builds import Accelerator, PlatformSettings
 from tkm._config.registries import RegistrySettings
 from tkm._config.section import Section
 from tkm._config.trust import TrustSettings
 from tkm._errors import TkmError
+from tkm.kube import parse_quantity
 from tkm.oci.client import Registries
 from tkm.oci.limits import Limits
 
@@ -27,25 +29,34 @@ def _own_taint(key: str) -> str:
     return key
 
 
+def _bytes(given: object) -> object:
+    return int(parse_quantity(given.strip())) if isinstance(given, str) else given
+
+
+Bytes = Annotated[PositiveInt, BeforeValidator(_bytes)]
+
+
 class Logging(Section):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["text", "json"] = "text"
 
 
 class LimitSettings(Section):
-    manifest_bytes: PositiveInt = Limits.manifest_bytes
+    manifest_bytes: Bytes = Limits.manifest_bytes
     manifests: PositiveInt = Limits.manifests
     nesting: PositiveInt = Limits.nesting
     layers: PositiveInt = Limits.layers
     files: PositiveInt = Limits.files
     path_depth: Annotated[int, Field(ge=1, le=256)] = Limits.path_depth
-    unpacked_bytes: PositiveInt = Limits.unpacked_bytes
-    mcv_bytes: PositiveInt = Limits.mcv_bytes
+    unpacked_bytes: Bytes = Limits.unpacked_bytes
+    mcv_bytes: Bytes = Limits.mcv_bytes
 
 
 class AgentSettings(Section):
     volume_mode: Literal["auto", "copy"] = "auto"
     parallel_pulls: Annotated[int, Field(ge=1, le=16)] = 2
+    store_size: Bytes = 50 << 30
+    volume_size: Bytes = 10 << 30
     startup_taint: Annotated[str, AfterValidator(_own_taint)] = "tkm.io/agent-not-ready"
 
 
@@ -57,6 +68,8 @@ class Config(Section):
     trust: TrustSettings = TrustSettings()
     limits: LimitSettings = LimitSettings()
     agent: AgentSettings = AgentSettings()
+    platform: PlatformSettings = PlatformSettings()
+    accelerators: Mapping[str, Accelerator] = {}
 
     @classmethod
     def load(cls, path: Path) -> Self:

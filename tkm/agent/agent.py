@@ -13,8 +13,12 @@ from tkm.agent.catalog import Catalog
 from tkm.agent.csi import driver, rpc
 from tkm.agent.csi.registration import stay_registered
 from tkm.agent.gpus.inventory import Inventory
+from tkm.agent.metrics import AgentMetrics
+from tkm.agent.observer import Observer
+from tkm.agent.pod_reports import PodReports
 from tkm.agent.puller import Order, Puller
 from tkm.agent.report import only, report_on, reporter, selects
+from tkm.agent.room import Room
 from tkm.agent.store import Store, tree_key
 from tkm.agent.supply import Supply
 from tkm.agent.taint import StartupTaint
@@ -57,17 +61,22 @@ class Agent:
         self._inventory = Inventory(self._catalog.node, settings.simulate, self._look_again)
         self._registries = config._registries()()
         access = Access(manager.client, self._registries, config.registries.credentials_namespace)
-        self._puller = Puller(store, access, config.agent.parallel_pulls, self._look_again)
+        metrics = AgentMetrics(manager.registry)
+        self._room = Room(store, config.agent.store_size, self._current, self._mounted, metrics)
+        self._puller = Puller(store, self._room, access, metrics, config.agent.parallel_pulls, self._look_again)
         supply = Supply(manager.client, self._catalog, self._inventory, store, self._puller)
         files = VolumeFiles(
             store.root, settings.kubelet_dir, config.agent.volume_mode != "copy", settings.selinux_context
         )
-        self._volumes = Volumes(files, supply, manager.recorder, self._untidy.set)
+        self._pod_reports: PodReports = PodReports(settings.node_name, lambda: self._observer.all())  # noqa: PLW0108
+        self._observer = Observer(files, config.agent.volume_size, metrics, self._pod_reports.changed)
+        self._volumes = Volumes(files, supply, self._observer, manager.recorder, metrics, self._untidy.set)
         self._taint = StartupTaint(settings.node_name, config.agent.startup_taint)
 
         prefetch = Controller(Delivery, self._prefetch, name="prefetch")
         manager.add(prefetch.triggered_by(self._refetch, delay=0.05))
         manager.add(reporter(settings.node_name, self._report, self._news))
+        manager.add(self._pod_reports.controller)
         manager.add(self._taint.controller)
         manager.add_task(self._once_synced)
 
@@ -84,17 +93,21 @@ class Agent:
             stack.push_async_callback(self._volumes.stop)
             await self._inventory.refresh()
             csi_socket = driver.socket_path(settings.kubelet_dir)
-            await stack.enter_async_context(rpc.serving(csi_socket, driver.methods(settings.node_name, self._volumes)))
+            await stack.enter_async_context(
+                rpc.serving(csi_socket, driver.methods(settings.node_name, self._volumes, self._observer))
+            )
             _log.info("serving volumes", node=settings.node_name, socket=csi_socket)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(stay_registered(settings.kubelet_dir, self._taint.driver_registered))
                 tasks.create_task(self._inventory.follow(self._node_changed))
                 tasks.create_task(self._keep_tidy())
+                tasks.create_task(self._observer.run())
                 tasks.create_task(self._manager.run())
 
     async def _once_synced(self) -> None:
         settings = self._settings
         self._untidy.set()
+        self._pod_reports.catch_up()
         if self._catalog.node() is None:
             _log.warning("there is no such Node, so nothing is reported or fetched ahead", node=settings.node_name)
         if settings.heartbeat_period:
@@ -119,12 +132,20 @@ class Agent:
             self._look_again()
 
     async def _prefetch(self, delivery: Delivery, ctx: Context) -> Requeue | None:
-        if not (delivery.spec.revisions and selects(delivery, self._catalog.node())):
-            return None
-        revision = delivery.spec.revisions[0]
-        wanted = self._inventory.latest.host.wanted(revision.variants)
-        pauses = [self._puller.fetch_ahead(Order(delivery, revision, variant)) for variant in wanted]
+        pauses = [self._puller.fetch_ahead(order) for order in self._ahead(delivery)]
         return Requeue(after=min(filter(None, pauses))) if any(pauses) else None
+
+    def _ahead(self, delivery: Delivery) -> list[Order]:
+        if not (delivery.spec.revisions and selects(delivery, self._catalog.node())):
+            return []
+        revision = delivery.spec.revisions[0]
+        return [Order(delivery, revision, variant) for variant in self._inventory.latest.host.wanted(revision.variants)]
+
+    def _current(self) -> set[str]:
+        return {order.key for delivery in self._catalog.deliveries() for order in self._ahead(delivery)}
+
+    def _mounted(self) -> set[Path]:
+        return {self._store.root / layer for volume in self._volumes.all() for layer in volume.layers}
 
     def _report(self, node: Node) -> NodeReport:
         found, problem = self._inventory.latest, self._inventory.problem
@@ -140,6 +161,7 @@ class Agent:
                 self._volumes.remove_orphans,
                 store.scrub,
                 self._collect,
+                self._room.trim,
                 self._catalog.save,
                 store.make_durable,
             ):
@@ -153,9 +175,6 @@ class Agent:
             _log.warning("could not tidy the store", error=error)
 
     async def _collect(self) -> None:
-        def mounted() -> set[Path]:
-            return {self._store.root / layer for volume in self._volumes.all() for layer in volume.layers}
-
         if self._catalog.is_current:
             # Whatever the GPUs: a driver that is away for a while should not cost the node its caches.
             wanted = {
@@ -171,5 +190,5 @@ class Agent:
                 for variant in revision.variants
             )
             self._puller.abandon_all_but(set(newest))
-            await self._store.collect(wanted, mounted())
-        await self._store.trim_views(mounted)
+            await self._store.collect(wanted, self._mounted())
+        await self._store.trim_views(self._mounted)

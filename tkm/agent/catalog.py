@@ -46,7 +46,7 @@ class Catalog:
         if own := self._get(Key(name, namespace)):
             return own
         shared = self._get(Key(name))
-        return shared if shared and (shared.spec.namespaces is None or namespace in shared.spec.namespaces) else None
+        return shared if shared and shared.spec.is_open_to(namespace) else None
 
     async def changed(self) -> None:
         await self._changed.wait()

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from tkm._errors import TkmError
 from tkm.agent.access import Access
+from tkm.agent.metrics import AgentMetrics
+from tkm.agent.room import Room
 from tkm.agent.store import Store, StoredTree, tree_key
 from tkm.api._delivery import Revision
 from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
@@ -62,8 +64,11 @@ class _Failure(NamedTuple):
 
 
 class Puller:
-    def __init__(self, store: Store, access: Access, parallel: int, ended: Callable[[], None]) -> None:
+    def __init__(
+        self, store: Store, room: Room, access: Access, metrics: AgentMetrics, parallel: int, ended: Callable[[], None]
+    ) -> None:
         self._store, self._access, self._on_end = store, access, ended
+        self._room, self._metrics = room, metrics
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(parallel))
         self._pulls: dict[Source, asyncio.Task[None]] = {}
         self._failures: dict[Source, _Failure] = {}
@@ -120,9 +125,11 @@ class Puller:
         log = _log.bind(cache=order.delivery.spec.cache.key, tree=variant.tree.name, target=variant.target)
         try:
             slot = self._slots[parse_reference(revision.repository).registry]
-            async with slot, self._store.adding(order.key, variant.tree.kind) as directory:
-                fetcher = Fetcher(await self._access.open(order.delivery, revision))
-                await fetcher.fetch(variant, directory, open_to_all=True)
+            async with slot, self._room.for_tree(order.key, variant.tree.size):
+                started, fetcher = time.monotonic(), Fetcher(await self._access.open(order.delivery, revision))
+                fetcher.progress = self._metrics.pull_bytes.inc
+                async with self._store.adding(order.key, variant.tree.kind) as directory:
+                    await fetcher.fetch(variant, directory, open_to_all=True)
         except (TkmError, OSError) as error:
             log.warning("could not pull", error=error)
             self._failed(order, error if isinstance(error, TkmError) else StoreFailed(error))
@@ -131,8 +138,10 @@ class Puller:
             self._failed(order, TkmError(f"the pull failed with {type(error).__name__}: see the agent's log"))
         else:
             self._failures.pop(order.source, None)
+            self._metrics.pull_seconds.observe(time.monotonic() - started)
             log.info("pulled", digest=revision.digest)
 
     def _failed(self, order: Order, error: TkmError) -> None:
+        self._metrics.pull_failures.labels(error.reason).inc()
         times = earlier.times + 1 if (earlier := self._failures.get(order.source)) else 1
         self._failures[order.source] = _Failure(error, times, time.monotonic() + _RETRY.after(times))

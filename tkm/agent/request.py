@@ -13,7 +13,7 @@ from tkm.kube import ObjectMeta
 from tkm.oci.reference import DIGEST
 
 _FROM_KUBELET = "csi.storage.k8s.io/"
-_ATTRIBUTES = ("cacheName", "tree", "waitTimeout", "required", "mountPath", "digest", "gpu")
+_ATTRIBUTES = ("cacheName", "tree", "waitTimeout", "required", "mountPath", "digest", "gpu", "images", "optional")
 
 
 class BadRequest(TkmError):
@@ -39,6 +39,11 @@ class VolumeRequest:
     @property
     def cache_name(self) -> str:
         return self.attributes["cacheName"]
+
+    @property
+    def optional(self) -> bool:
+        """Whether it is as it should be if the image has no such tree."""
+        return self.attributes.get("optional", "").lower() == "true"
 
     @property
     def pod(self) -> Pod:

@@ -50,6 +50,8 @@ class _Record(Model):
     kind: str
     listing: str = ""
     """A hash of the files' names, sizes and times."""
+    size: int = 0
+    """On disk."""
     unsynced_in_boot: str | None = None
 
 
@@ -60,6 +62,8 @@ class StoredTree:
     views: dict[str, float] = field(default_factory=dict)
     """When each was last asked for."""
     used_at: float = 0
+    last_used: float = field(default_factory=time.time)
+    """On the wall clock, as it outlives the agent: it is its directory's time."""
     scrubbed_at: float | None = None
     building: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -98,6 +102,18 @@ class Store:
     def get(self, key: str) -> StoredTree | None:
         return self._trees.get(key)
 
+    def trees(self) -> list[StoredTree]:
+        return list(self._trees.values())
+
+    async def evict(self, trees: Collection[StoredTree]) -> None:
+        for tree in trees:
+            del self._trees[tree.record.key]
+            self._debris.add(tree.directory)
+        self._lost_a_tree()
+        for tree in trees:
+            await asyncio.to_thread(_remove, tree.directory)
+            self._debris.discard(tree.directory)
+
     @contextlib.contextmanager
     def pinned(self, keys: Collection[str]) -> Iterator[None]:
         """Keeps trees from being collected between choosing them and recording the volume that uses them."""
@@ -118,7 +134,8 @@ class Store:
         try:
             await asyncio.to_thread(make_open_directories, directory.parent, f"{directory.name}/files")
             yield tree.files
-            tree.record = tree.record.model_copy(update={"listing": await asyncio.to_thread(_listing, tree)})
+            listing, size = await asyncio.to_thread(_survey, tree)
+            tree.record = tree.record.model_copy(update={"listing": listing, "size": size})
             await asyncio.to_thread(_save, tree)
         except BaseException:
             self._debris.add(directory)
@@ -138,6 +155,7 @@ class Store:
             if not known:
                 await asyncio.to_thread(_build_view, tree, path, location)
             tree.views[name] = tree.used_at = time.monotonic()
+            tree.last_used = time.time()
         return path
 
     async def scrub(self) -> None:
@@ -149,7 +167,8 @@ class Store:
     async def _is_whole(self, tree: StoredTree) -> bool:
         tree.scrubbed_at = time.monotonic()
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            if await asyncio.to_thread(_listing, tree) == tree.record.listing:
+            if (await asyncio.to_thread(_survey, tree))[0] == tree.record.listing:
+                await asyncio.to_thread(os.utime, tree.directory, (tree.last_used, tree.last_used))
                 return True
         if self._trees.get(tree.record.key) is tree:
             _log.warning("a tree was changed on disk, and is dropped", directory=tree.directory)
@@ -223,15 +242,17 @@ class Store:
             self._debris.add(directory)
             return
         views = dict.fromkeys((view.name for view in directory.glob("views/*")), 0.0)
-        self._trees[record.key] = StoredTree(directory, record, views)
+        self._trees[record.key] = StoredTree(directory, record, views, last_used=directory.stat().st_mtime)
 
 
-def _listing(tree: StoredTree) -> str:
-    total = 0  # a sum needs no sorting, and so no memory
+def _survey(tree: StoredTree) -> tuple[str, int]:
+    """Its listing and its size."""
+    total = size = 0  # a sum needs no sorting, and so no memory
     for path, entry in walk_files(tree.files):
         status = entry.stat(follow_symlinks=False)
         total += int.from_bytes(hashlib.sha256(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns}")).digest())
-    return f"{total % 2**128:x}"
+        size += status.st_blocks * 512 // status.st_nlink
+    return f"{total % 2**128:x}", size
 
 
 def _save(tree: StoredTree) -> None:

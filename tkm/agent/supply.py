@@ -45,8 +45,9 @@ class Content:
     variants: list[Variant]
     layers: list[Path]
     """Topmost first."""
+    location: str
     older_because: TkmError | None
-    """Why this is not the newest revision, which the pod would have had."""
+    """Why this is not the revision that the pod should have had."""
 
 
 class Supply:
@@ -62,7 +63,10 @@ class Supply:
         deadline = asyncio.get_running_loop().time() + wait
         delivery = await self._find(request, min(wait, _NEW_CACHE_SECONDS))
         digest = request.attributes.get("digest") or pod_has
-        orders = await self._orders(request, delivery, _revision(delivery, digest))
+        revision = _revision(delivery, digest)
+        if not digest:
+            revision = await self._built_for_pod(request, delivery)
+        orders = await self._orders(request, delivery, revision)
         with contextlib.ExitStack() as pins:
             pins.enter_context(self._store.pinned([order.key for order in orders]))
             location, instead = await self._mount_path(request), None
@@ -76,7 +80,20 @@ class Supply:
                 layers, instead = await self._layers(orders, location, deadline), error
             digest = orders[0].revision.digest
             _revision(await self._find(request, 0), digest)  # trust may have been withdrawn meanwhile
-            yield Content(delivery.metadata.name, digest, [order.variant for order in orders], layers, instead)
+            yield Content(
+                delivery.metadata.name, digest, [order.variant for order in orders], layers, location, instead
+            )
+
+    def delivery_name(self, request: VolumeRequest) -> str | None:
+        delivery = self._catalog.find(request.cache_name, request.namespace)
+        return delivery.metadata.name if delivery else None
+
+    async def _built_for_pod(self, request: VolumeRequest, delivery: Delivery) -> Revision:
+        images = request.attributes.get("images", "").split(",")
+        if "images" not in request.attributes and any(older.built_for for older in delivery.spec.revisions[1:]):
+            with contextlib.suppress(Unavailable):
+                images = [container.image for container in (await self._pod(request)).spec.containers]
+        return delivery.spec.revision_for(images)
 
     async def _orders(self, request: VolumeRequest, delivery: Delivery, revision: Revision) -> list[Order]:
         host = await self._inventory.host()

@@ -1,16 +1,20 @@
 """Volumes on disk: an overlay or a copy at the kubelet's target, and a record of it in the store. All of it blocks."""
 
 import contextlib
+import errno
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
 from tkm._files import make_open_directories, remove_tree, walk_files, write_atomically
 from tkm.agent.mounts import boot_id, is_mounted, mount_overlay, unmount
-from tkm.kube import Logger, Model
+from tkm.agent.room import spare_bytes
+from tkm.api._core import Pod
+from tkm.kube import Logger, Model, ObjectMeta
 
 _log = Logger("tkm.agent")
 
@@ -28,6 +32,20 @@ class Volume(Model):
     digest: str | None = None
     layers: tuple[str, ...] = ()
     """Directories in the store, topmost first."""
+    tree: str | None = None
+    kind: str | None = None
+    targets: tuple[str, ...] = ()
+    reason: str | None = None
+    message: str | None = None
+    handed_over_ns: int = 0
+
+    @property
+    def state(self) -> Literal["Warm", "Cold", "Absent"]:
+        return "Warm" if self.layers else "Cold" if self.reason else "Absent"
+
+    @property
+    def pod(self) -> Pod:
+        return Pod(metadata=ObjectMeta(name=self.pod_name, namespace=self.namespace, uid=self.pod_uid))
 
 
 class VolumeFiles:
@@ -41,6 +59,13 @@ class VolumeFiles:
 
     def home(self, volume_id: str) -> Path:
         return self._root / hashlib.sha256(volume_id.encode()).hexdigest()[:32]
+
+    def writes_of(self, volume: Volume) -> Path:
+        """The directory that holds what the pod wrote, and in a copy, the rest too."""
+        return self.home(volume.volume_id) / "upper" if volume.mode == "overlay" else volume.target
+
+    def trees_of(self, volume: Volume) -> list[Path]:
+        return [self._store_root / layer for layer in volume.layers if layer.endswith("/files")]
 
     def load(self) -> list[Volume]:
         volumes = []
@@ -69,12 +94,14 @@ class VolumeFiles:
             target.mkdir(parents=True)
             target.chmod(0o777)
             try:
+                if layers and spare_bytes(self._root) <= 0:
+                    raise OSError(errno.ENOSPC, "the disk is full")
                 home.mkdir()
                 mode = "cold" if not layers else "overlay" if self._overlay(home, target, layers) else "copy"
                 if mode == "copy":
                     _copy(layers, target)
                 relative = tuple(str(layer.relative_to(self._store_root)) for layer in layers)
-                volume = volume.model_copy(update={"mode": mode, "layers": relative})
+                volume = volume.model_copy(update={"mode": mode, "layers": relative, "handed_over_ns": time.time_ns()})
                 write_atomically(home / "volume.json", volume.model_dump_json().encode())
             except OSError:
                 if layers:

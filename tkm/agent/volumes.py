@@ -10,11 +10,14 @@ from weakref import WeakValueDictionary
 
 from tkm._errors import TkmError
 from tkm._files import remove_tree
+from tkm.agent.metrics import AgentMetrics
 from tkm.agent.mounts import boot_id
+from tkm.agent.observer import Observer
 from tkm.agent.puller import StoreFailed
 from tkm.agent.request import VolumeRequest
-from tkm.agent.supply import StillPulling, Supply
+from tkm.agent.supply import Content, StillPulling, Supply
 from tkm.agent.volume_files import Volume, VolumeFiles
+from tkm.images.choose import NoSuchTree
 from tkm.kube import Logger
 from tkm.runtime import Recorder
 
@@ -41,8 +44,17 @@ class NotYet(TkmError):
 
 
 class Volumes:
-    def __init__(self, files: VolumeFiles, supply: Supply, recorder: Recorder, changed: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        files: VolumeFiles,
+        supply: Supply,
+        observer: Observer,
+        recorder: Recorder,
+        metrics: AgentMetrics,
+        changed: Callable[[], None],
+    ) -> None:
         self._files, self._supply, self._recorder, self._changed = files, supply, recorder, changed
+        self._observer, self._metrics = observer, metrics
         self._volumes: dict[str, Volume] = {}
         self._calls: dict[str, asyncio.Task[None]] = {}
         self._waiting_since: dict[str, float] = {}
@@ -51,6 +63,8 @@ class Volumes:
     def load(self) -> None:
         """Blocks."""
         self._volumes = {volume.volume_id: volume for volume in self._files.load()}
+        for volume in self._volumes.values():
+            self._observer.follow(volume, inherited=True)
 
     def all(self) -> list[Volume]:
         return list(self._volumes.values())
@@ -112,12 +126,15 @@ class Volumes:
         try:
             await self._publish_warm(request, patience)
         except TkmError as error:
+            if isinstance(error, NoSuchTree) and request.optional:
+                await self._publish_empty(request, None)
+                return
             if request.required:
                 raise NotYet(f"the cache is required, and {error}") from None
             if isinstance(error, StillPulling) and patience > _LONGEST_CALL:
                 self._waiting_since[request.volume_id] = started
                 raise NotYet("the node is still pulling the cache") from None
-            await self._publish_cold(request, error)
+            await self._publish_empty(request, error)
 
     async def _publish_warm(self, request: VolumeRequest, patience: float) -> None:
         # One at a time for each pod, so that the later volumes learn which digest the first one got.
@@ -128,9 +145,8 @@ class Volumes:
             pod_has, last_try = self._digest_of_siblings(request), patience <= _LONGEST_CALL
             try:
                 async with self._supply.content(request, wait, pod_has, last_try) as content:
-                    blank = _blank(request).model_copy(update={"delivery": content.delivery, "digest": content.digest})
-                    volume = await asyncio.to_thread(self._files.create, blank, content.layers)
-                    self._volumes[request.volume_id] = volume
+                    volume = await asyncio.to_thread(self._files.create, _warm(request, content), content.layers)
+                    self._handed_over(volume)
             except OSError as error:
                 raise StoreFailed(error) from None
             except TkmError:
@@ -139,15 +155,22 @@ class Volumes:
                 _log.exception("could not make a warm volume", pod=request.pod.key)
                 raise TkmError(f"the agent failed with {type(error).__name__}: see its log") from None
         _log.info("gave a warm volume", pod=request.pod.key, cache=request.cache_name, mode=volume.mode)
-        if why := content.older_because:
-            note = f"starting with the older revision {content.digest} of {request.cache_name} ({why.reason}): {why}"
-            self._recorder.event(request.pod, "OlderRevision", note, warning=True)
+        if volume.reason:
+            self._recorder.event(request.pod, volume.reason, volume.message or "", warning=True)
 
-    async def _publish_cold(self, request: VolumeRequest, why: TkmError) -> None:
-        self._volumes[request.volume_id] = await asyncio.to_thread(self._files.create, _blank(request), ())
-        _log.info("gave a cold volume", pod=request.pod.key, cache=request.cache_name, reason=why.reason, why=why)
-        note = f"starting without the cache {request.cache_name} ({why.reason}): {why}"
-        self._recorder.event(request.pod, "ColdStart", note, warning=True)
+    async def _publish_empty(self, request: VolumeRequest, why: TkmError | None) -> None:
+        problem = {"reason": why.reason, "message": str(why)[:500]} if why else {}
+        blank = _blank(request).model_copy(update={"delivery": self._supply.delivery_name(request), **problem})
+        self._handed_over(await asyncio.to_thread(self._files.create, blank, ()))
+        if why:
+            _log.info("gave a cold volume", pod=request.pod.key, cache=request.cache_name, reason=why.reason, why=why)
+            note = f"starting without the cache {request.cache_name} ({why.reason}): {why}"
+            self._recorder.event(request.pod, "ColdStart", note, warning=True)
+
+    def _handed_over(self, volume: Volume) -> None:
+        self._volumes[volume.volume_id] = volume
+        self._observer.follow(volume)
+        self._metrics.mounts.labels(volume.state.lower(), volume.reason or "").inc()
 
     def _digest_of_siblings(self, request: VolumeRequest) -> str | None:
         siblings = (
@@ -163,6 +186,7 @@ class Volumes:
         existing = self._volumes.get(volume_id)
         if existing and existing.target != target:
             return  # it was never there, and where it is, it is in use
+        await self._observer.release(volume_id)
         await asyncio.to_thread(self._files.destroy, volume_id, target)
         self._volumes.pop(volume_id, None)
         self._waiting_since.pop(volume_id, None)
@@ -177,4 +201,19 @@ def _blank(request: VolumeRequest) -> Volume:
         pod_uid=request.pod_uid,
         attributes=request.attributes,
         boot_id=boot_id(),
+        tree=request.attributes.get("tree"),
+        handed_over_ns=time.time_ns(),
     )
+
+
+def _warm(request: VolumeRequest, content: Content) -> Volume:
+    tree, amiss = content.variants[0].tree, dict[str, str]()
+    if why := content.older_because:
+        message = f"starting with the older revision {content.digest} of {request.cache_name} ({why.reason}): {why}"
+        amiss = {"reason": "OlderRevision", "message": message[:500]}
+    elif tree.path not in (None, content.location):
+        message = f"{tree.name} was captured at {tree.path}, and may be built again at {content.location}"
+        amiss = {"reason": "OtherPath", "message": message[:500]}
+    targets = tuple(str(variant.target) for variant in content.variants)
+    origin = {"delivery": content.delivery, "digest": content.digest, "tree": tree.name, "kind": tree.kind}
+    return _blank(request).model_copy(update={**origin, "targets": targets, **amiss})

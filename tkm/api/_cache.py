@@ -9,6 +9,7 @@ from tkm.api._duration import Duration
 from tkm.api._names import API_VERSION
 from tkm.api._signer import CheckedSigner
 from tkm.caches.targets import Target
+from tkm.images.model import TREE_NAME, VARIABLE_NAME
 from tkm.kube import Condition, KeyedBy, LabelSelector, Model, ResourceWithStatus, Rule, Time
 
 ImageReference = Annotated[
@@ -16,13 +17,32 @@ ImageReference = Annotated[
     Field(min_length=1, max_length=512),
     Rule("!self.startsWith('oci:') || self.startsWith('oci://')", "must be in a registry, not a local OCI layout"),
 ]
+ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
 
 
 class NameReference(Model):
     """An object in the same namespace."""
 
-    name: Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
+    name: ObjectName
     """Its name."""
+
+
+class OpaqueTree(Model):
+    """A cache that was pushed with `--opaque NAME:VAR=DIR`."""
+
+    name: Annotated[
+        str,
+        Field(pattern=f"^{TREE_NAME}$", max_length=32),
+        Rule("!(self in ['triton', 'inductor', 'vllm', 'opaque'])", "that name is reserved"),
+    ]
+    """Its name in the image."""
+    env: Annotated[str, Field(pattern=f"^{VARIABLE_NAME}$")]
+    """The variable to set to its path."""
+    path: Annotated[str, Field(pattern="^/[^:]+$", max_length=1024)]
+    """Where to mount it, which should be where it was captured."""
+
+
+OpaqueTrees = Annotated[tuple[OpaqueTree, ...], Field(max_length=16), KeyedBy("name")]
 
 
 class CacheSpec(Model):
@@ -38,6 +58,8 @@ class CacheSpec(Model):
     """Docker-config Secrets in the cache's namespace, or for a cluster-scoped cache, in the operator's."""
     revision_history_limit: Annotated[int, Field(ge=1, le=10)] = 3
     """How many trusted digests stay available to pods, the current one included."""
+    trees: OpaqueTrees = ()
+    """Opaque trees to give to labelled pods, besides triton, inductor and vllm."""
     node_selector: Mapping[str, str] = {}
     """The nodes that fetch the cache ahead of need. Others fetch it on first use. Empty: all nodes."""
     poll_interval: Annotated[Duration, Rule("duration(self) >= duration('1s')", "must be at least 1s")] | None = None
@@ -88,6 +110,26 @@ class NodeCounts(Model):
     """Those that could not fetch it, or could not discover their GPUs."""
 
 
+class PodCounts(Model):
+    """The pods that have a volume of this cache from an agent."""
+
+    using: int = 0
+    """Those that started warm."""
+    outdated: int = 0
+    """Those among them that have another digest than the current one."""
+    cold: int = 0
+    """Those that started cold."""
+
+
+class MissCounts(Model):
+    """What the cache lacked, by the warm pods that still exist."""
+
+    pods: int = 0
+    """How many had to compile."""
+    compiled: int = 0
+    """How many kernels, graphs and the like, in all."""
+
+
 class CacheStatus(Model):
     """What the operator found."""
 
@@ -105,6 +147,10 @@ class CacheStatus(Model):
     """The cache directories in the current digest."""
     nodes: NodeCounts | None = None
     """How far the current digest has spread."""
+    pods: PodCounts | None = None
+    """Who has it now."""
+    misses: MissCounts | None = None
+    """What they compiled all the same. `tkm explain POD` tells why."""
     conditions: Annotated[tuple[Condition, ...], KeyedBy("type")] = ()
     """Resolved, Verified, Ready and Degraded."""
 

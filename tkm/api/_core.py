@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tkm._text import decode
-from tkm.kube import Condition, Model, Resource, find_condition
+from tkm.kube import Condition, Model, Resource, Time, find_condition
 from tkm.oci.credentials import BadCredentials, DockerConfig
 
 DOCKER_CONFIG_JSON, DOCKERCFG = "kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg"
@@ -43,6 +43,7 @@ class VolumeMount(Model):
 
 class Container(Model):
     name: str
+    image: str = ""
     volume_mounts: tuple[VolumeMount, ...] = ()
 
 
@@ -53,6 +54,48 @@ class PodSpec(Model):
 
 class Pod(Resource, api_version="v1"):
     spec: PodSpec = PodSpec()
+
+
+class Ended(Model):
+    exit_code: int = 0
+    reason: str = ""
+    message: str = ""
+    started_at: Time | None = None
+    finished_at: Time | None = None
+
+
+class Waiting(Model):
+    reason: str = ""
+    message: str = ""
+
+
+class Running(Model):
+    started_at: Time | None = None
+
+
+class ContainerState(Model):
+    waiting: Waiting | None = None
+    running: Running | None = None
+    terminated: Ended | None = None
+
+
+class ContainerStatus(Model):
+    name: str
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+
+class PodStatus(Model):
+    phase: str = "Pending"
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+    @property
+    def containers(self) -> dict[str, ContainerStatus]:
+        """By name, in the order that they start in."""
+        return {each.name: each for each in (*self.init_container_statuses, *self.container_statuses)}
 
 
 class _Placement(Model):

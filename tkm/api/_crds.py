@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from tkm.api._build import TritonKernelCacheBuild
 from tkm.api._cache import TritonKernelCache, TritonKernelCacheCluster
 from tkm.api._delivery import TritonKernelCacheDelivery
 from tkm.api._node_status import TritonKernelCacheNodeStatus
+from tkm.api._report import TritonKernelCacheReport
 from tkm.kube import Column, generate_crd
 
 
@@ -19,6 +21,16 @@ _CACHE_COLUMNS = (
     Column("Reason", _condition("Ready", "reason")),
     Column("Warm", ".status.nodes.ready", "integer"),
     Column("Nodes", ".status.nodes.total", "integer"),
+    Column("Pods", ".status.pods.using", "integer"),
+    Column("Outdated", ".status.pods.outdated", "integer"),
+    Column("Cold", ".status.pods.cold", "integer", wide=True),
+    Column("Compiled", ".status.misses.compiled", "integer", wide=True),
+    Column("Digest", ".status.digest", wide=True),
+)
+_BUILD_COLUMNS = (
+    Column("Image", ".spec.output.image"),
+    Column("Phase", ".status.phase"),
+    Column("Reason", _condition("Succeeded", "reason")),
     Column("Digest", ".status.digest", wide=True),
 )
 _NODE_COLUMNS = (
@@ -27,6 +39,12 @@ _NODE_COLUMNS = (
     Column("Product", ".status.gpus[0].product"),
     Column("Source", ".status.gpuSource"),
 )
+_REPORT_COLUMNS = (
+    Column("Pod", ".status.pod"),
+    Column("Node", ".status.node"),
+    Column("Active", ".status.active", "boolean"),
+    Column("Compiled", ".status.compiled", "integer"),
+)
 _DELIVERY_COLUMNS = (Column("Digest", ".spec.revisions[0].digest"), Column("Problem", ".spec.problem", wide=True))
 
 
@@ -34,6 +52,8 @@ def crds() -> list[dict[str, Any]]:
     return [
         generate_crd(TritonKernelCache, short_names=["tkc"], categories=["tkm"], columns=_CACHE_COLUMNS),
         generate_crd(TritonKernelCacheCluster, short_names=["tkcc"], categories=["tkm"], columns=_CACHE_COLUMNS),
+        generate_crd(TritonKernelCacheBuild, short_names=["tkcb"], categories=["tkm"], columns=_BUILD_COLUMNS),
         generate_crd(TritonKernelCacheNodeStatus, short_names=["tkcns"], columns=_NODE_COLUMNS),
         generate_crd(TritonKernelCacheDelivery, short_names=["tkcd"], columns=_DELIVERY_COLUMNS),
+        generate_crd(TritonKernelCacheReport, short_names=["tkcr"], columns=_REPORT_COLUMNS),
     ]

@@ -1,10 +1,13 @@
 """What the operator tells the agents."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import product, starmap
 
 from tkm.api._names import API_VERSION
 from tkm.images.model import Variant
 from tkm.kube import Key, Model, Resource
+from tkm.oci.errors import BadReference
+from tkm.oci.reference import parse_reference
 
 
 class CacheReference(Model):
@@ -56,6 +59,25 @@ class DeliverySpec(Model):
     """The nodes that fetch the newest revision ahead of need."""
     namespaces: tuple[str, ...] | None = None
     """For a cluster-scoped cache, the namespaces that its selector matches. Omitted: all."""
+
+    def revision_for(self, images: Sequence[str]) -> Revision:
+        """The newest that was built for one of these workload images, or else the newest."""
+        built = (each for each in self.revisions if any(starmap(_is_same_image, product(each.built_for, images))))
+        return next(built, self.revisions[0])
+
+    def is_open_to(self, namespace: str) -> bool:
+        return self.namespaces is None or namespace in self.namespaces
+
+
+def _is_same_image(one: str, other: str) -> bool:
+    """By digest where both have one, and else by tag."""
+    try:
+        first, second = parse_reference(one), parse_reference(other)
+    except BadReference:
+        return False
+    if first.digest and second.digest:
+        return first.digest == second.digest
+    return (first.name, first.tag or first.version) == (second.name, second.tag or second.version)
 
 
 class TritonKernelCacheDelivery(Resource, api_version=API_VERSION, namespaced=False):

@@ -6,6 +6,7 @@ from tkm.kube import Key
 
 API_VERSION = "tkm.io/v1alpha1"
 CSI_DRIVER = "csi.tkm.io"
+CACHE_LABEL = "tkm.io/cache"
 GPU_ANNOTATION = "tkm.io/gpu"
 AGENT_LABELS = {"app.kubernetes.io/name": "tkm", "app.kubernetes.io/component": "agent"}
 

@@ -32,11 +32,11 @@ class Evidence:
     cpu_arch: str | None = None
 
     def read(self, path: Path) -> None:
-        for number, chunk in enumerate(_overlapping_chunks(path)):
+        for number, chunk in enumerate(overlapping_chunks(path)):
             if number == 0 and (cpu := elf_cpu(chunk)):
                 self.cpu_arch = cpu
                 return
-            self._search(chunk)
+            self.search(chunk)
 
     def targets(self) -> list[Target]:
         """A product is attached only where it is clear which architecture it has."""
@@ -45,7 +45,7 @@ class Evidence:
             return architectures
         return [replace(architectures[0], product=product) for product in sorted(self.products)]
 
-    def _search(self, content: bytes) -> None:
+    def search(self, content: bytes) -> None:
         for backend, arch, warp_size in {*_KERNEL.findall(content), *_DEVICE.findall(content)}:
             with contextlib.suppress(ValueError):  # such as a device of type cpu
                 self.architectures.add(
@@ -65,7 +65,7 @@ def cuda_major_in(content: bytes) -> int | None:
     return int(ptx[1]) + 4 if ptx else None  # PTX 8 came with CUDA 12
 
 
-def _overlapping_chunks(path: Path) -> Iterator[bytes]:
+def overlapping_chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         tail = b""
         while chunk := file.read(_CHUNK):

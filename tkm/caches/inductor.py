@@ -10,10 +10,11 @@ from pathlib import Path
 
 from tkm.caches import triton
 from tkm.caches.evidence import Evidence
-from tkm.caches.kind import Entry, Scan
+from tkm.caches.kind import UNDECIDED, Entry, Scan, Work
 from tkm.caches.targets import Target, cpu_target
 
-_GRAPH = re.compile(r"fxgraph/[^/]+/([^/]+)/[^/]+")
+_GRAPH = re.compile(r"fxgraph/[^/]+/([^/]+)/[^/.]+$")
+_CODE = re.compile(r"/(c[a-z2-7]{51})(?:\.main)?\.(py|so)$")
 _NESTED_TRITON = re.compile(r"(.*/)?(triton_cache|triton/\d+)")
 _DEBRIS = re.compile(r"locks|precompiled_headers|tmp[._].*|tmp[a-z0-9_]{8}|\..*\.tmp|.*\.lock|__pycache__")
 
@@ -51,6 +52,16 @@ class Inductor(triton.HoldsTriton):
             # With a GPU in sight, even a CPU graph's key holds that GPU's name.
             scan.entries = [replace(each, target=_cpu_of(each)) for each in scan.entries]
         return scan
+
+    def work_behind(self, path: str) -> Work | None:
+        if graph := _GRAPH.search(path):
+            return Work("graph", graph[1])
+        if code := _CODE.search(path):  # a hit writes the Python again if it is absent, and never builds a library
+            return Work("host module", code[0].lstrip("/")) if code[2] == "so" else Work(UNDECIDED, code[1])
+        return super().work_behind(path)
+
+    def is_bundle(self, path: str) -> bool:
+        return "fxgraph/" in path or "aotautograd/" in path
 
 
 def _cpu_of(entry: Entry) -> Target | None:

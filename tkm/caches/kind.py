@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from tkm._errors import TkmError
 from tkm.caches.targets import Target
@@ -38,6 +39,17 @@ class Scan:
     """What was left out, and why."""
 
 
+class Work(NamedTuple):
+    """Something that a compiler did."""
+
+    role: str
+    """As for an entry, or `UNDECIDED` if a hit may leave the same trace."""
+    key: str
+
+
+UNDECIDED = "undecided"
+
+
 class Kind(ABC):
     name: str
     env: str
@@ -56,6 +68,14 @@ class Kind(ABC):
 
     @abstractmethod
     def scan(self, root: Path) -> Scan: ...
+
+    @abstractmethod
+    def work_behind(self, path: str) -> Work | None:
+        """What the compiler has done if it wrote this file. It is a miss if the cache lacked that key."""
+
+    def is_bundle(self, path: str) -> bool:
+        """Whether a hit on this file may unpack other entries from it."""
+        return False
 
     def rewrites(self, path: str) -> bool:
         """Whether this file's content depends on where the cache is, or must not travel as it is."""

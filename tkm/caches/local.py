@@ -22,6 +22,8 @@ class Source:
     kind: Kind
     env: str
     root: Path
+    location: str | None = None
+    """Where the compiler saw it, if not at `root`."""
 
     @classmethod
     def at(cls, directory: Path) -> "Source":

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tkm._files import read_small, walk_files
-from tkm.caches.kind import Entry, Kind, Scan
+from tkm.caches.kind import UNDECIDED, Entry, Kind, Scan, Work
 from tkm.caches.targets import elf_cpu, gpu_target
 
 _NVCC_TARGET = re.compile(rb"code=sm_(\d{2,3})")
@@ -17,6 +17,9 @@ class Opaque(Kind):
 
     def detect(self, root: Path) -> bool:
         return False
+
+    def work_behind(self, path: str) -> Work:
+        return Work(UNDECIDED, path)
 
     def scan(self, root: Path) -> Scan:
         scan, files, architectures, cpu = Scan(), [], set[bytes](), None

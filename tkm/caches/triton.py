@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from tkm._files import read_small
 from tkm.caches.evidence import cuda_major_in
-from tkm.caches.kind import Entry, Kind, Scan
+from tkm.caches.kind import Entry, Kind, Scan, Work
 from tkm.caches.targets import elf_cpu, gpu_target
 
 _GROUP = "__grp__"
@@ -19,6 +19,16 @@ _HOST_MODULE = re.compile(r"(cuda_utils|hip_utils|__triton_launcher|[^.]+(?=\.cp
 
 class HoldsTriton(Kind):
     """A kind of cache with Triton's entries in it, at any depth."""
+
+    def work_behind(self, path: str) -> Work | None:
+        key, name = f"/{path}".split("/")[-2:]
+        if key.startswith("tmp."):
+            return None
+        if is_group(name):  # written last
+            return Work("kernel", key)
+        if name.endswith(".autotune.json"):
+            return Work("autotune", key)
+        return Work("host module", key) if _HOST_MODULE.fullmatch(name) else None
 
     def rewrites(self, path: str) -> bool:
         return is_group(path.rpartition("/")[2])

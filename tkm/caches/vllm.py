@@ -13,9 +13,8 @@ from typing import Any
 from isal import isal_zlib
 
 from tkm._files import read_small
-from tkm.caches import triton
-from tkm.caches.inductor import entries_from, evidence_in, separate_triton
-from tkm.caches.kind import BadCache, Entry, Scan
+from tkm.caches.inductor import Inductor, entries_from, evidence_in, separate_triton
+from tkm.caches.kind import BadCache, Entry, Scan, Work
 
 INDEX, FACTORS = "vllm_compile_cache.py", "cache_key_factors.json"
 COMPILED, AOT = "torch_compile_cache", "torch_aot_compile"
@@ -23,13 +22,14 @@ REDACTED = "<redacted>"
 
 _ALSO_KEPT = ("modelinfos", "deep_gemm")
 _ARTIFACT = re.compile(r".*/rank_[^/]+/([^/]+/)?artifact_[^/]+")
+_COMPILED_GRAPH = re.compile(r".*/rank_[^/]+/(([^/]+/)?artifact_[^/]+|model$)")
 _SECRET = re.compile(r"(^|_)(API_?KEY|KEY|KEY_ID|SECRET|TOKEN|PASSWORD|PASSWD|CREDENTIALS?|AUTH)(_|$)", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 _LONGEST_INDEX = 1 << 20
 """Parsing takes a hundred times its input in memory. Real ones have tens of kilobytes."""
 
 
-class Vllm(triton.HoldsTriton):
+class Vllm(Inductor):
     name = "vllm"
     env = "VLLM_CACHE_ROOT"
 
@@ -44,9 +44,16 @@ class Vllm(triton.HoldsTriton):
         for directory in hashed_directories(root):
             _read_hashed(root, directory, scan)
         for name in _ALSO_KEPT if scan.entries else ():
-            if (root / name).is_dir():
+            if (root / name).is_dir() and not (root / name).is_symlink():
                 scan.entries.append(Entry("support", name, separate_triton(root, name)[1]))
         return scan
+
+    def work_behind(self, path: str) -> Work | None:
+        compiled = _COMPILED_GRAPH.match(path)
+        return Work("graph", compiled[0]) if compiled else super().work_behind(path)
+
+    def is_bundle(self, path: str) -> bool:
+        return bool(_COMPILED_GRAPH.fullmatch(path)) or super().is_bundle(path)
 
     def rewrites(self, path: str) -> bool:
         return path.rpartition("/")[2] in (INDEX, FACTORS) or super().rewrites(path)

@@ -33,6 +33,11 @@ registry = _together(
     click.option("--ca-file", type=_PATH, envvar="TKM_REGISTRY_CA_FILE", help="One more CA to trust for the registry."),
     click.option("--plain-http", is_flag=True, help="Let a registry that is not on loopback speak HTTP."),
 )
+cluster = _together(
+    click.option("-n", "--namespace", help="By default, that of kubectl's context."),
+    click.option("--kubeconfig", type=_PATH, help="By default, as for kubectl."),
+    click.option("--context", help="A context of the kubeconfig."),
+)
 signers = _together(
     click.option("--key", "keys", type=_PATH, multiple=True, help="Require a signature by this public key."),
     click.option("--issuer", metavar="URL", help="Require a keyless signature from this OIDC issuer..."),
@@ -150,6 +155,26 @@ def check(**options: Any) -> None:
 def prune(**options: Any) -> None:
     """Slim a local cache. An entry goes if it meets every condition given."""
     _run("prune", options)
+
+
+@tkm.command()
+@cluster
+@output
+def status(**options: Any) -> None:
+    """Show a cluster's caches, nodes and pods at a glance.
+
+    Without --namespace, it shows all that you may see.
+    """
+    _run("status", options)
+
+
+@tkm.command()
+@click.argument("name", metavar="POD")
+@cluster
+@output
+def explain(**options: Any) -> None:
+    """Tell what a pod got, what it compiled all the same, and why."""
+    _run("explain", options)
 
 
 @tkm.command()

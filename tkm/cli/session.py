@@ -71,6 +71,9 @@ class Session:
         for note in notes:
             print(f"tkm: {_printable(note)}", file=sys.stderr)
 
+    def say(self, line: str) -> None:
+        print(_printable(line))
+
     def json(self, value: object) -> None:
         print(json.dumps(value, indent=2))
 

@@ -12,6 +12,7 @@ from tkm.controllers.cache_status import news, status_of
 from tkm.controllers.fleet import agent_scope, survey
 from tkm.controllers.pull_secrets import PullSecrets
 from tkm.controllers.resolver import Resolution, Resolver
+from tkm.controllers.usage import USES_OF, Use
 from tkm.informers import Cache
 from tkm.kube import Key, ObjectMeta, Resource
 from tkm.runtime import Context, Controller, Requeue, changed, generation_changed, labels_changed
@@ -40,7 +41,12 @@ class CacheReconciler:
         if resolution.is_pending and (patience := resolution.since + _PATIENCE_SECONDS - time.monotonic()) > 0:
             return Requeue(after=patience)
 
-        status = status_of(cache, resolution, survey(ctx.cache, cache.spec.node_selector))
+        status = status_of(
+            cache,
+            resolution,
+            survey(ctx.cache, cache.spec.node_selector),
+            ctx.cache.lookup(USES_OF, wanted.metadata.name),
+        )
         await ctx.apply_status(cache, status)
         for reason, note, warning in news(cache.status, status):
             ctx.event(cache, reason, note, warning=warning)
@@ -78,6 +84,10 @@ def cache_controller(kind: type[AnyCache], resolver: Resolver, secrets: PullSecr
         key = delivery.spec.cache.key
         return [key] if bool(key.namespace) == kind.resource_type.namespaced else []
 
+    def caches_used(use: Use, cluster: Cache) -> list[Key]:
+        deliveries = filter(None, (cluster.get(TritonKernelCacheDelivery, name) for name in use.deliveries))
+        return [key for delivery in deliveries for key in its_cache(delivery, cluster)]
+
     def every_cache(_: Resource, cluster: Cache) -> list[AnyCache]:
         return cluster.list(kind)
 
@@ -88,6 +98,8 @@ def cache_controller(kind: type[AnyCache], resolver: Resolver, secrets: PullSecr
         .watches(kind, lambda cache, _: [cache], delay=_FOLD_SECONDS)  # mends a status that another changed
         .watches(TritonKernelCacheDelivery, its_cache)
         .watches(TritonKernelCacheNodeStatus, every_cache, delay=_FOLD_SECONDS)
+        .watches(Use, caches_used, delay=_FOLD_SECONDS)
+        .indexes(USES_OF)
         .watches(NodeMetadata, every_cache, when=labels_changed, delay=_FOLD_SECONDS)
         .watches(AgentPod, every_cache, scope=agents, when=changed(lambda pod: pod.live_node), delay=_FOLD_SECONDS)
         .watches(Heartbeat, every_cache, scope=agents, when=changed(lambda beat: beat.key), delay=_FOLD_SECONDS)

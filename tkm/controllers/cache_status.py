@@ -1,7 +1,7 @@
 """Decides a cache's status. Nothing here reads or writes."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
 from tkm.api._cache import AnyCache, CacheStatus, NodeCounts, RevisionSummary, TreeSummary
@@ -9,12 +9,13 @@ from tkm.api._names import delivery_name
 from tkm.api._node_status import CacheOnNode
 from tkm.controllers.fleet import Fleet
 from tkm.controllers.resolver import Resolution
+from tkm.controllers.usage import Use, add_up
 from tkm.kube import Condition, find_condition, stamp_conditions
 
 _NODES_NAMED = 3
 
 
-def status_of(cache: AnyCache, resolution: Resolution, fleet: Fleet) -> CacheStatus:
+def status_of(cache: AnyCache, resolution: Resolution, fleet: Fleet, uses: Iterable[Use]) -> CacheStatus:
     before, reports = cache.status or CacheStatus(), fleet.reports
     current = resolution.revisions[0] if resolution.revisions else None
     digest, variants = (current.digest, current.variants) if current else (None, ())
@@ -33,6 +34,7 @@ def status_of(cache: AnyCache, resolution: Resolution, fleet: Fleet) -> CacheSta
         ready = Condition.of("Ready", False, resolution.problem.reason, resolution.problem.message)
     conditions = resolution.resolved, resolution.verified, ready, _degraded(states)
     trees = {each.tree.name: each.tree for each in sorted(variants, key=lambda each: each.tree.name)}
+    usage = add_up(uses, name, digest, fleet.existing)
     return CacheStatus(
         observed_generation=cache.metadata.generation,
         digest=digest,
@@ -46,6 +48,8 @@ def status_of(cache: AnyCache, resolution: Resolution, fleet: Fleet) -> CacheSta
             TreeSummary(name=tree.name, kind=tree.kind, env=tree.env, path=tree.path) for tree in trees.values()
         ),
         nodes=nodes,
+        pods=usage.pods,
+        misses=usage.misses,
         conditions=stamp_conditions(conditions, previous=before.conditions, generation=cache.metadata.generation),
     )
 

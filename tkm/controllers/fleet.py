@@ -1,7 +1,7 @@
 """Which nodes count: those that exist and whose agent lives."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from tkm.api._core import AgentPod, Heartbeat, NodeMetadata
@@ -21,6 +21,8 @@ class Fleet(NamedTuple):
     """How many nodes the selector matches."""
     reports: Mapping[str, NodeReport]
     """By node, for those of them with a live agent."""
+    existing: Container[str]
+    """All nodes."""
 
 
 def survey(cache: Cache, node_selector: Mapping[str, str]) -> Fleet:
@@ -30,7 +32,11 @@ def survey(cache: Cache, node_selector: Mapping[str, str]) -> Fleet:
     live |= {heartbeat.spec.holder_identity for heartbeat in cache.list(Heartbeat)}
     live &= selected
     reported = cache.list(TritonKernelCacheNodeStatus)
-    return Fleet(len(selected), {each.metadata.name: each.status for each in reported if each.metadata.name in live})
+    return Fleet(
+        len(selected),
+        {each.metadata.name: each.status for each in reported if each.metadata.name in live},
+        {node.metadata.name for node in cache.list(NodeMetadata)},
+    )
 
 
 def node_status_controller() -> Controller[TritonKernelCacheNodeStatus]:

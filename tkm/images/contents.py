@@ -42,5 +42,5 @@ def summarise(local: LocalTree, members: list[Member] | None = None) -> Tree:
         graphs=sum(entry.role == "graph" for entry in local.entries),
         versions=tuple(sorted({entry.version[:64] for entry in local.entries if entry.version}))[:8],
         cuda_major=min((entry.cuda_major for entry in local.entries if entry.cuda_major), default=None),
-        path=os.path.abspath(source.root) if source.kind.keeps_times else None,
+        path=(source.location or os.path.abspath(source.root)) if source.kind.keeps_times else None,
     )

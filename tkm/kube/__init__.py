@@ -20,6 +20,7 @@ from tkm.kube._errors import (
 from tkm.kube._log import Logger
 from tkm.kube._meta import Condition, Key, ObjectMeta, OwnerReference, Time, find_condition, stamp_conditions
 from tkm.kube._model import Model
+from tkm.kube._quantity import parse_quantity
 from tkm.kube._resource import Resource, ResourceType, ResourceWithStatus
 from tkm.kube._selectors import LabelRequirement, LabelSelector
 
@@ -55,5 +56,6 @@ __all__ = [
     "Unauthorized",
     "find_condition",
     "generate_crd",
+    "parse_quantity",
     "stamp_conditions",
 ]

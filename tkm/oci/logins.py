@@ -1,10 +1,10 @@
 """Credentials that this host has: Docker's and Podman's files and helpers, and the kubelet's provider plugins."""
 
 import asyncio
-import contextlib
 import json
 import os
 import re
+import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -108,18 +108,17 @@ async def _ask_provider(provider: Provider, reference: Reference) -> tuple[float
 
 async def _run(command: Sequence[str], request: bytes, env: Mapping[str, str]) -> tuple[int, bytes]:
     """What it prints may be secret, and is never passed on."""
-    pipe, nowhere = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
-    try:
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=pipe, stdout=pipe, stderr=nowhere, env={**os.environ, **env}
+
+    def run() -> subprocess.CompletedProcess[bytes]:
+        variables = {**os.environ, **env}
+        return subprocess.run(
+            command, input=request, capture_output=True, env=variables, timeout=_PROGRAM_SECONDS, check=False
         )
+
+    try:
+        done = await asyncio.to_thread(run)
+    except subprocess.TimeoutExpired:
+        raise BadCredentials(f"{command[0]} gave no answer within {_PROGRAM_SECONDS} s") from None
     except OSError as error:
         raise BadCredentials(f"cannot run {command[0]} ({error.strerror}): install it, or stop naming it") from None
-    try:
-        output, _ = await asyncio.wait_for(process.communicate(request), _PROGRAM_SECONDS)
-        return await process.wait(), output
-    except TimeoutError:
-        raise BadCredentials(f"{command[0]} gave no answer within {_PROGRAM_SECONDS} s") from None
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()
+    return done.returncode, done.stdout

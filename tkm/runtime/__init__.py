@@ -7,6 +7,7 @@ from tkm.runtime._election import LeadershipLost, Lease
 from tkm.runtime._events import Recorder
 from tkm.runtime._manager import Manager, SyncTimeout
 from tkm.runtime._metrics_server import MetricsServer
+from tkm.runtime._own_certificate import OwnCertificate
 from tkm.runtime._predicates import (
     Predicate,
     annotations_changed,
@@ -28,6 +29,7 @@ __all__ = [
     "Lease",
     "Manager",
     "MetricsServer",
+    "OwnCertificate",
     "Predicate",
     "Recorder",
     "Requeue",

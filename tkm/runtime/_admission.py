@@ -18,6 +18,7 @@ from tkm.kube._errors import describe_invalid
 from tkm.kube._model import Json
 from tkm.kube._resource import R
 from tkm.runtime._metrics import Metrics
+from tkm.runtime._own_certificate import OwnCertificate
 
 _BODY_LIMIT = 7 << 20
 
@@ -50,19 +51,28 @@ class Admission(Generic[R]):
 
 @dataclass(frozen=True)
 class Webhook(Generic[R]):
+    """If the handler raises anything but `Denied`, the request is refused, or with `fail_open`, passed unchanged."""
+
     path: str
     kind: type[R]
     handler: Callable[[Admission[R]], Awaitable[None]]
+    _: KW_ONLY
+    fail_open: bool = False
 
 
 @dataclass(frozen=True)
 class WebhookServer:
-    """Serves webhooks with `tls.crt` and `tls.key` from `cert_dir`, and follows changes to them."""
+    """Serves webhooks with `tls.crt` and `tls.key` from `cert_dir`, following changes, or else with `certificate`."""
 
-    webhooks: Sequence[Webhook[Any]]
+    webhooks: Sequence[Webhook[Any]] = ()
     _: KW_ONLY
-    cert_dir: Path
+    cert_dir: Path | None = None
+    certificate: OwnCertificate | None = None
     address: str = ":9443"
+
+    def __post_init__(self) -> None:
+        if not (self.cert_dir or self.certificate):
+            raise ValueError("a WebhookServer needs a cert_dir, or a certificate of its own")
 
 
 def webhooks_app(webhooks: Sequence[Webhook[Any]], metrics: Metrics) -> web.Application:
@@ -95,6 +105,8 @@ async def _serve(webhook: Webhook[Any], metrics: Metrics, http_request: web.Requ
 
 async def _decide(webhook: Webhook[Any], request: Json, metrics: Metrics) -> Json:
     def refusal(code: int, message: str) -> Json:
+        if webhook.fail_open and code != 403:
+            return {"allowed": True, "warnings": [message]}
         return {"allowed": False, "status": {"code": code, "message": message}}
 
     try:
@@ -131,8 +143,10 @@ def json_patch(old: Any, new: Any, path: str = "") -> Iterator[Json]:
                 yield from json_patch(old[key], new[key], step)
     elif isinstance(old, list) and isinstance(new, list):
         grown = len(new) - len(old)
-        if grown > 0 and old and json.dumps(new[grown:]) == json.dumps(old):
+        if grown > 0 and old and _identities(new[grown:]) == _identities(old):
             yield from ({"op": "add", "path": f"{path}/{at}", "value": new[at]} for at in range(grown))
+            for at, (before, after) in enumerate(zip(old, new[grown:], strict=True), grown):
+                yield from json_patch(before, after, f"{path}/{at}")
             return
         for at, (before, after) in enumerate(zip(old, new, strict=False)):
             yield from json_patch(before, after, f"{path}/{at}")
@@ -140,3 +154,8 @@ def json_patch(old: Any, new: Any, path: str = "") -> Iterator[Json]:
         yield from ({"op": "remove", "path": f"{path}/{len(new)}"} for _ in old[len(new) :])
     elif old != new or type(old) is not type(new):
         yield {"op": "replace", "path": path, "value": new}
+
+
+def _identities(items: list[Any]) -> str:
+    """Containers and the like are known by name, so that one put before them is an insertion and not a rewrite."""
+    return json.dumps([item.get("name", item) if isinstance(item, dict) else item for item in items])

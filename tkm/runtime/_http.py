@@ -44,7 +44,7 @@ class Certificate:
 
     def load(self) -> ssl.SSLContext:
         try:
-            self._reload()
+            self.reload()
         except OSError as error:
             raise ConfigError(f"cannot serve with {self._files[0]} and {self._files[1]}: {error}") from error
         front = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -55,12 +55,12 @@ class Certificate:
         while True:
             await asyncio.sleep(CERTIFICATE_POLL_SECONDS)
             try:
-                await asyncio.to_thread(self._reload)
+                await asyncio.to_thread(self.reload)
             except OSError as error:
                 self._metrics.certificate_errors.inc()
                 _log.warning("keeping the last certificate", file=self._files[0], error=error)
 
-    def _reload(self) -> None:
+    def reload(self) -> None:
         self._metrics.certificate_reads.inc()
         contents = [file.read_bytes() for file in self._files]
         if contents != self._loaded:

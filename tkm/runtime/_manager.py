@@ -2,9 +2,11 @@
 
 import asyncio
 import socket
+import tempfile
 import time
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any, NoReturn
 
 from prometheus_client import CollectorRegistry
@@ -14,13 +16,14 @@ from tkm.informers._cache import SharedInformers
 from tkm.kube import Client, Forbidden, KubeError, Logger
 from tkm.kube._resource import R
 from tkm.kube._writes import write_observer
-from tkm.runtime._admission import WebhookServer, webhooks_app
+from tkm.runtime._admission import Webhook, WebhookServer, webhooks_app
 from tkm.runtime._controller import Controller
 from tkm.runtime._election import Election, LeadershipLost, Lease
 from tkm.runtime._events import Recorder
 from tkm.runtime._http import Certificate, serving
 from tkm.runtime._metrics import metrics_in
 from tkm.runtime._metrics_server import Gate, MetricsServer, metrics_app
+from tkm.runtime._own_certificate import CertificateKeeper
 from tkm.runtime._own_writes import OwnWrites
 from tkm.runtime._probes import Check, probes_app
 from tkm.runtime._runner import Runner
@@ -74,14 +77,25 @@ class Manager:
         self._readiness: dict[str, Check] = {"caches": self._unsynced}
         self._started = False
         self._leading = asyncio.Event()
+        self._hooks = list(webhooks.webhooks) if webhooks else []
+        self._keeper: CertificateKeeper | None = None
         for controller in controllers:
             self.add(controller)
+        if webhooks and webhooks.certificate and not webhooks.cert_dir:
+            self._keep(CertificateKeeper(webhooks.certificate, client.namespace))
 
     def add(self, controller: Controller[Any]) -> None:
         self._refuse_if_started()
         if controller.name in self._controllers:
             raise ValueError(f"there is already a controller named {controller.name}: give this one a name=")
         self._controllers[controller.name] = controller
+
+    def add_webhook(self, webhook: Webhook[Any]) -> None:
+        """For a handler that needs the manager first, as for its informers."""
+        self._refuse_if_started()
+        if self._webhooks is None:
+            raise ValueError("this Manager serves no webhooks: give it webhooks=WebhookServer(...)")
+        self._hooks.append(webhook)
 
     def add_task(self, task: Task, *, leader_only: bool = True) -> None:
         """Runs `task()` once the caches have synced, and cancels it on stop. Its error stops the manager."""
@@ -212,8 +226,22 @@ class Manager:
             certificate = Certificate(server.cert_dir, self._metrics) if server.cert_dir else None
             await stack.enter_async_context(serving(app, server.address, certificate))
         if hooks := self._webhooks:
-            app = webhooks_app(hooks.webhooks, self._metrics)
-            await stack.enter_async_context(serving(app, hooks.address, Certificate(hooks.cert_dir, self._metrics)))
+            directory = hooks.cert_dir or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            certificate = Certificate(directory, self._metrics)
+            if self._keeper:
+                self._keeper.start(directory, certificate.reload)
+            app = webhooks_app(self._hooks, self._metrics)
+            await stack.enter_async_context(serving(app, hooks.address, certificate))
+
+    def _keep(self, keeper: CertificateKeeper) -> None:
+        def unpublished() -> str | None:
+            waiting = any(each.store.list() and each.kind not in keeper.published for each in informers)
+            return "the API server does not trust the certificate yet" if waiting else None
+
+        self._keeper, informers = keeper, [self.informer(kind, keeper.scope_of(kind)) for kind in keeper.configurations]
+        for kind in keeper.configurations:
+            self.add(keeper.controller(kind))
+        self.add_readiness_check("webhook-certificate", unpublished)
 
     def _fence_of(self, controller: Controller[Any]) -> Callable[[], None]:
         return self._election.fence if self._election and controller._leader_only else lambda: None

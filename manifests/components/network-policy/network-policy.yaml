@@ -15,3 +15,5 @@ spec:
               metrics: enabled
       ports:
         - port: metrics
+    - ports: # the API server has no pod or namespace to be known by
+        - port: webhook

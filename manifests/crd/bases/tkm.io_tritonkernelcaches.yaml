@@ -38,6 +38,20 @@ spec:
     - name: Nodes
       type: integer
       jsonPath: .status.nodes.total
+    - name: Pods
+      type: integer
+      jsonPath: .status.pods.using
+    - name: Outdated
+      type: integer
+      jsonPath: .status.pods.outdated
+    - name: Cold
+      type: integer
+      jsonPath: .status.pods.cold
+      priority: 1
+    - name: Compiled
+      type: integer
+      jsonPath: .status.misses.compiled
+      priority: 1
     - name: Digest
       type: string
       jsonPath: .status.digest
@@ -168,6 +182,34 @@ spec:
                     description: Those that could not fetch it, or could not discover their GPUs.
                     type: integer
                     default: 0
+              pods:
+                description: Who has it now.
+                type: object
+                properties:
+                  using:
+                    description: Those that started warm.
+                    type: integer
+                    default: 0
+                  outdated:
+                    description: Those among them that have another digest than the current one.
+                    type: integer
+                    default: 0
+                  cold:
+                    description: Those that started cold.
+                    type: integer
+                    default: 0
+              misses:
+                description: What they compiled all the same. `tkm explain POD` tells why.
+                type: object
+                properties:
+                  pods:
+                    description: How many had to compile.
+                    type: integer
+                    default: 0
+                  compiled:
+                    description: How many kernels, graphs and the like, in all.
+                    type: integer
+                    default: 0
               conditions:
                 description: Resolved, Verified, Ready and Degraded.
                 type: array
@@ -268,6 +310,38 @@ spec:
                 default: 3
                 minimum: 1
                 maximum: 10
+              trees:
+                description: Opaque trees to give to labelled pods, besides triton, inductor and vllm.
+                type: array
+                maxItems: 16
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                items:
+                  description: A cache that was pushed with `--opaque NAME:VAR=DIR`.
+                  type: object
+                  required:
+                  - name
+                  - env
+                  - path
+                  properties:
+                    name:
+                      description: Its name in the image.
+                      type: string
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$
+                      maxLength: 32
+                      x-kubernetes-validations:
+                      - message: that name is reserved
+                        rule: '!(self in [''triton'', ''inductor'', ''vllm'', ''opaque''])'
+                    env:
+                      description: The variable to set to its path.
+                      type: string
+                      pattern: ^[A-Za-z_][A-Za-z0-9_]{0,127}$
+                    path:
+                      description: Where to mount it, which should be where it was captured.
+                      type: string
+                      pattern: ^/[^:]+$
+                      maxLength: 1024
               nodeSelector:
                 description: 'The nodes that fetch the cache ahead of need. Others fetch it on first use.
                   Empty: all nodes.'

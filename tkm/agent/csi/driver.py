@@ -11,9 +11,11 @@ from tkm import __version__
 from tkm._errors import TkmError
 from tkm.agent.csi import csi_pb2 as csi
 from tkm.agent.csi.rpc import Method
+from tkm.agent.observer import Observer
 from tkm.agent.request import BadRequest, checked_target, parse_request
 from tkm.agent.volumes import Busy, Mismatch, NotYet, PublishedElsewhere, Volumes
 from tkm.api._names import CSI_DRIVER
+from tkm.caches.misses import MOST_ENTRIES, Findings
 
 _CODES: dict[type[Exception], Status] = {
     BadRequest: Status.INVALID_ARGUMENT,
@@ -23,8 +25,9 @@ _CODES: dict[type[Exception], Status] = {
     NotYet: Status.UNAVAILABLE,
 }
 
-
-_UNIMPLEMENTED = """Node/NodeStageVolume Node/NodeUnstageVolume Node/NodeExpandVolume Node/NodeGetVolumeStats
+_GET_VOLUME_STATS = 2
+_BYTES, _INODES = 1, 2
+_UNIMPLEMENTED = """Node/NodeStageVolume Node/NodeUnstageVolume Node/NodeExpandVolume
 Controller/ControllerGetCapabilities Controller/CreateVolume Controller/DeleteVolume""".split()
 
 
@@ -32,7 +35,7 @@ def socket_path(kubelet_dir: Path) -> Path:
     return kubelet_dir / "plugins" / CSI_DRIVER / "csi.sock"
 
 
-def methods(node_name: str, volumes: Volumes) -> dict[str, Method]:
+def methods(node_name: str, volumes: Volumes, observer: Observer) -> dict[str, Method]:
     async def publish(request: csi.NodePublishVolumeRequest) -> csi.Empty:
         with _as_status():
             if request.volume_capability.WhichOneof("access_type") != "mount":
@@ -44,6 +47,21 @@ def methods(node_name: str, volumes: Volumes) -> dict[str, Method]:
         with _as_status():
             await volumes.unpublish(request.volume_id, checked_target(request.volume_id, request.target_path))
         return csi.Empty()
+
+    async def stats(request: csi.NodeGetVolumeStatsRequest) -> csi.NodeGetVolumeStatsResponse:
+        """As of the last look, and of the pod's own writes alone."""
+        with _as_status():
+            target = checked_target(request.volume_id, request.volume_path)
+        if (observed := observer.get(request.volume_id)) is None or observed.volume.target != target:
+            raise GRPCError(Status.NOT_FOUND, "there is no such volume at that path")
+        found = observed.findings or Findings()
+        usages = (_BYTES, found.written_bytes, observer.limit), (_INODES, found.written_entries, MOST_ENTRIES)
+        return csi.NodeGetVolumeStatsResponse(
+            usage=[
+                {"unit": unit, "used": used, "total": total, "available": max(total - used, 0)}
+                for unit, used, total in usages
+            ]
+        )
 
     async def unimplemented(_: object) -> csi.Empty:
         raise GRPCError(Status.UNIMPLEMENTED, "this driver has inline volumes only")
@@ -57,7 +75,10 @@ def methods(node_name: str, volumes: Volumes) -> dict[str, Method]:
         "/csi.v1.Identity/GetPluginCapabilities": always(csi.Empty()),
         "/csi.v1.Identity/Probe": always(csi.ProbeResponse(ready=csi.ProbeResponse.Ready(value=True))),
         "/csi.v1.Node/NodeGetInfo": always(csi.NodeGetInfoResponse(node_id=node_name)),
-        "/csi.v1.Node/NodeGetCapabilities": always(csi.NodeGetCapabilitiesResponse()),
+        "/csi.v1.Node/NodeGetCapabilities": always(
+            csi.NodeGetCapabilitiesResponse(capabilities=[{"rpc": {"type": _GET_VOLUME_STATS}}])
+        ),
+        "/csi.v1.Node/NodeGetVolumeStats": (stats, csi.NodeGetVolumeStatsRequest, csi.NodeGetVolumeStatsResponse),
         "/csi.v1.Node/NodePublishVolume": (publish, csi.NodePublishVolumeRequest, csi.Empty),
         "/csi.v1.Node/NodeUnpublishVolume": (unpublish, csi.NodeUnpublishVolumeRequest, csi.Empty),
     }

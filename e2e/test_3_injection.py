@@ -1,0 +1,47 @@
+from e2e.cluster import OPERATOR, until
+from harness.workloads import NEW_SHAPE
+
+
+def test_a_labelled_deployment_hits_in_both_modes_and_a_miss_is_explained(cluster, tenant, cuda_cache):
+    tenant.cache(cuda_cache)
+    by_agent = tenant.labelled("by-agent", cluster.cuda_node)
+    by_init = tenant.labelled("by-init", cluster.cuda_node, delivery="init")
+
+    for pod in (by_agent, by_init):
+        assert tenant.compile(pod).all_hit
+        assert tenant.compile(pod, shapes=NEW_SHAPE).hits == 0
+
+    assert "matmul x1 (NewShape" in until(lambda: tenant.events(by_agent, "CacheMiss"))[0]
+    assert "NewShape" in tenant.explain(by_agent)
+    assert "Its init container gave it triton of sha256:" in tenant.explain(by_init)
+    tenant.kubectl("wait", "--for=jsonpath={.status.misses.compiled}=1", "tkc/kernels", "--timeout=60s")
+    assert tenant.events(by_agent, "ColdStart") == []
+
+
+def test_a_deployment_rolled_forward_and_back_is_warm_throughout(cluster, tenant):
+    shapes = {"v1": "0", "v2": "1"}
+    for version, shape in shapes.items():
+        image, cache = cluster.push_image("workload", f"workload:{version}"), f"{cluster.registry}/rolled:{version}"
+        tenant.push_cache(f"builder-{version}", cache, shape, ["--for", image])
+        tenant.cache(cache)
+        assert tenant.compile(tenant.labelled("app", cluster.cuda_node, image), shapes=shape).all_hit
+
+    tenant.kubectl("rollout", "undo", "deployment/app")
+
+    assert tenant.compile(tenant.pod_of("app"), shapes=shapes["v1"]).all_hit
+    tenant.kubectl("wait", "--for=jsonpath={.status.pods.outdated}=1", "tkc/kernels", "--timeout=60s")
+
+
+def test_with_no_operator_labelled_pods_start_cold_and_others_warm(cluster, tenant, cuda_cache):
+    tenant.cache(cuda_cache)
+    cluster.kubectl("scale", "-n", "tkm-system", OPERATOR, "--replicas=0")
+    try:
+        until(
+            lambda: not cluster.get("pods", "-n", "tkm-system", "-l", "app.kubernetes.io/component=operator")["items"]
+        )
+        tenant.pod("by-hand", cluster.cuda_node)
+        assert "the webhook did not answer" in tenant.explain(tenant.labelled("app", cluster.cuda_node))
+        assert tenant.compile("by-hand").all_hit
+    finally:
+        cluster.kubectl("scale", "-n", "tkm-system", OPERATOR, "--replicas=2")
+        cluster.rolled_out()

@@ -1,0 +1,107 @@
+from e2e.cluster import until
+from harness.signing import PASSWORD, Cosign
+
+COMPILE = 'python3 /files/matmuls.py "$GPU" 0,1'
+SERVER = f"""
+import http.server, os
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(500 if self.path == "/work" and os.system({COMPILE!r}) else 200)
+        self.end_headers()
+http.server.HTTPServer(("", 8000), Handler).serve_forever()
+"""
+
+
+def build(tenant, container, gpus, **spec):
+    targets = [
+        {
+            "name": gpu.partition(":")[0],
+            "nodeSelector": {"kubernetes.io/hostname": node},
+            "env": [{"name": "GPU", "value": gpu}],
+        }
+        for gpu, node in gpus.items()
+    ]
+    spec["output"] = {"image": f"{tenant.cluster.registry}/built:{tenant.name}", **spec.get("output", {})}
+    template = {"spec": tenant.pod_spec(None, [container])}
+    del template["spec"]["securityContext"]["seccompProfile"]  # which the namespace demands, and the operator adds
+    tenant.apply(
+        "tkm.io/v1alpha1", "TritonKernelCacheBuild", "build", spec={"template": template, "targets": targets, **spec}
+    )
+
+
+def status_when(tenant, holds):
+    return until(lambda: (status := tenant.get("tkcb", "build").get("status")) and holds(status) and status, 400)
+
+
+def test_one_build_makes_a_signed_cache_that_hits_on_both_kinds_of_gpu(cluster, tenant, tmp_path):
+    gpus, cosign = {"cuda:90": cluster.cuda_node, "hip:gfx942": cluster.hip_node}, Cosign(tmp_path / "cosign")
+    cosign.set_up()
+    key = f"--from-file=cosign.key={cosign.key()}", f"--from-literal=cosign.password={PASSWORD}"
+    tenant.kubectl("create", "secret", "generic", "cosign", *key)
+
+    build(
+        tenant,
+        tenant.container("main", ["sh", "-c", COMPILE]),
+        gpus,
+        output={"signingKey": {"name": "cosign"}},
+        cacheName="kernels",
+    )
+
+    status = status_when(tenant, lambda status: "finishedAt" in status)
+    assert status["phase"] == "Succeeded", status
+    assert [target["compiledFor"] for target in status["targets"]] == [[gpu] for gpu in gpus]
+    assert all({"coldSeconds", "warmSeconds"} < set(target) for target in status["targets"])
+    cluster.run(
+        "cosign",
+        "verify",
+        f"--key={cosign.public()}",
+        "--insecure-ignore-tlog",
+        f"{cluster.registry}/built:{tenant.name}",
+    )
+    until(lambda: not tenant.get("jobs")["items"])
+    tenant.kubectl("wait", "--for=condition=Ready", "tkc/kernels", "--timeout=120s")
+    for gpu, node in gpus.items():
+        assert tenant.compile(tenant.labelled(gpu.partition(":")[0], node), gpu).all_hit
+
+
+def test_a_server_whose_kernel_differs_on_each_run_fails_its_proof(cluster, tenant):
+    # A kernel's line number is part of its key.
+    unsteady = SERVER.replace("/files/matmuls.py", "/tmp/moved.py")
+    setup = "import time; open('/tmp/moved.py', 'w').write('\\n' * (int(time.time()) % 10000) + open('/files/matmuls.py').read())"
+    server = tenant.container("server", ["python3", "-c", setup + unsteady]) | {
+        "readinessProbe": {"httpGet": {"port": 8000}}
+    }
+    request = "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/work')"
+
+    build(
+        tenant,
+        server,
+        {"cuda:90": cluster.cuda_node},
+        warmup=tenant.container("warmup", ["python3", "-c", request]),
+        cacheName="kernels",
+    )
+
+    status = status_when(tenant, lambda status: "finishedAt" in status)
+    assert status["conditions"][0]["reason"] == "ProofFailed", status
+    assert "kernel matmul x2" in status["conditions"][0]["message"]
+    assert "GET /work" in tenant.kubectl("logs", status["pod"], "-c", "server")
+    assert tenant.get("tkc")["items"] == []
+    assert cluster.run("crane", "digest", f"{cluster.registry}/built:{tenant.name}", check=False).returncode
+
+
+def test_what_admission_says_of_a_refused_pod_reaches_the_status(cluster, tenant):
+    build(
+        tenant,
+        tenant.container("main", ["true"]) | {"securityContext": {}},
+        {"cuda:90": cluster.cuda_node},
+        timeout="15s",
+    )
+
+    assert (
+        "violates PodSecurity"
+        in status_when(tenant, lambda status: status["conditions"][0]["reason"] == "PodRefused")["conditions"][0][
+            "message"
+        ]
+    )
+    (failure,) = status_when(tenant, lambda status: status["phase"] == "Failed")["conditions"]
+    assert (failure["reason"], "violates PodSecurity" in failure["message"]) == ("DeadlineExceeded", True)

@@ -1,0 +1,27 @@
+# For clusters that allow nothing privileged: every labelled pod gets its cache from an init container.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../default
+patches:
+  - target: {name: tkm-agent.*|csi.tkm.io}
+    patch: |
+      {apiVersion: v1, kind: Any, metadata: {name: any}, $patch: delete}
+  - patch: |
+      apiVersion: v1
+      kind: Namespace
+      metadata:
+        name: tkm-system
+        labels:
+          pod-security.kubernetes.io/enforce: restricted
+  - patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: tkm-operator-controller-manager, namespace: tkm-system}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: manager
+                env:
+                  - {name: TKM_DELIVERY, value: init}

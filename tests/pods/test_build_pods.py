@@ -1,0 +1,115 @@
+import pytest
+import yaml
+
+from harness.generate import ROOT
+from tkm._config import Config
+from tkm.api import BuildSpec
+from tkm.pods import platforms
+from tkm.pods.build_pods import BadTemplate, BuildPods
+from tkm.pods.helper import Helper
+from tkm.pods.plans import Reach
+
+SAMPLE = yaml.safe_load((ROOT / "manifests/samples/triton-kernel-cache-build.yaml").read_text())["spec"]
+DIGEST = f"sha256:{'0' * 64}"
+
+
+def pods_of(config=None, **changes):
+    spec, accelerators = BuildSpec.model_validate(SAMPLE | changes), Config.model_validate(config or {}).accelerators
+    pods = BuildPods(spec, Helper("tkm", Reach()), accelerators)
+    return pods.compiling(spec.targets[0]), pods.proving(spec.targets[0], DIGEST), pods.publishing([DIGEST])
+
+
+def containers(pod):
+    return {each["name"]: each for each in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])}
+
+
+def test_secrets_reach_only_containers_that_never_see_what_the_workload_wrote():
+    def holders(pod):
+        secrets = {
+            volume["name"]: volume["secret"]["secretName"] for volume in pod["spec"]["volumes"] if "secret" in volume
+        }
+        return {
+            name: [secrets[mount["name"]] for mount in container.get("volumeMounts", ()) if mount["name"] in secrets]
+            for name, container in containers(pod).items()
+        }
+
+    compiling, proving, publishing = pods_of()
+    assert list(holders(compiling).items()) == [
+        ("vllm", []),
+        ("warmup", []),
+        ("tkm-pack", []),
+        ("tkm-push", ["registry"]),
+    ]
+    assert list(holders(proving).items()) == [
+        ("tkm-cache", ["registry"]),
+        ("vllm", []),
+        ("warmup", []),
+        ("tkm-check", []),
+    ]
+    assert holders(publishing) == {"tkm-publish": ["registry", "cosign"]}
+    assert "tkm-triton" not in str(containers(compiling)["tkm-push"])
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"shareProcessNamespace": True},
+        {
+            "containers": [
+                {"name": "a", "image": "b", "volumeMounts": [{"name": "tkm-helper-logins-0", "mountPath": "/x"}]}
+            ]
+        },
+        {"containers": [{"name": "a"}]},
+        {"containers": []},
+    ],
+)
+def test_a_template_that_is_unsafe_or_incomplete_is_refused(spec):
+    with pytest.raises(BadTemplate):
+        pods_of(template={"spec": SAMPLE["template"]["spec"] | spec})
+
+
+def test_a_server_keeps_running_and_the_warm_up_waits_until_it_is_ready():
+    server = containers(pods_of()[0])["vllm"]
+    assert (server["restartPolicy"], server["startupProbe"]["httpGet"]["path"]) == ("Always", "/health")
+    assert not {"restartPolicy", "readinessProbe", "startupProbe"} & set(containers(pods_of(warmup=None)[0])["vllm"])
+
+
+def test_the_runtime_proxy_ca_and_accelerators_reach_the_containers_that_need_them():
+    library = {"name": "lib", "hostPath": "/home/kubernetes/bin/nvidia", "mountPath": "/usr/local/nvidia"}
+    config = {
+        "accelerators": {
+            "nvidia.com/gpu": {"volumes": [library], "env": [{"name": "LD", "value": "/usr/local/nvidia"}]}
+        }
+    }
+    pod = pods_of(config, runtimeClassName="nvidia", proxy={"httpsProxy": "http://p:3128"}, caConfigMap={"name": "ca"})[
+        0
+    ]
+
+    def with_(text):
+        return [name for name, container in containers(pod).items() if text in str(container)]
+
+    assert pod["spec"]["runtimeClassName"] == "nvidia"
+    assert with_("/usr/local/nvidia") == with_("'LD'") == ["vllm"]
+    assert with_("HTTPS_PROXY") == with_("https_proxy") == with_("/ca'") == ["vllm", "warmup", "tkm-push"]
+
+
+@pytest.mark.parametrize(
+    ("label", "scc", "enforced", "platform", "has_seccomp"),
+    [
+        ("vsphere-tanzu", None, "", "Tanzu", True),
+        ("node.openshift.io/os_id", None, "", "OpenShift", True),
+        ("node.openshift.io/os_id", "nonroot", "restricted", "OpenShift", False),
+        ("cloud.google.com/gke-nodepool", "nonroot", "", "GKE", False),
+        ("eks.amazonaws.com/nodegroup", None, "restricted", "EKS", True),
+        ("kubernetes.azure.com/cluster", None, "", "AKS", False),
+        ("oke.oraclecloud.com/cluster", None, "", "OKE", False),
+        ("ezmeral.hpe.com/cluster", None, "", "Ezmeral", False),
+        ("rke.cattle.io/version", None, "", "RKE", False),
+        ("kubernetes.io/os", None, "", "Kubernetes", False),
+    ],
+)
+def test_each_platform_gets_what_it_demands_and_no_uid(label, scc, enforced, platform, has_seccomp):
+    assert platforms.detect([{}, {label: ""}]) == platform
+    for pod in pods_of():
+        platforms.shape(pod, platform, scc, {"pod-security.kubernetes.io/enforce": enforced})
+        assert ("seccompProfile" in str(pod), "runAsUser" in str(pod)) == (has_seccomp, False)

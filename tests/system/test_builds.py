@@ -1,0 +1,193 @@
+"""The build controller on a real API server. The tests write what the Job controller, kubelets and Kueue would."""
+
+import json
+
+import pytest
+
+from harness.api import kubeconfig_via
+from tkm.api import TritonKernelCache, TritonKernelCacheBuild
+from tkm.testing import eventually
+
+COMPILED, PUBLISHED = (f"sha256:{digit * 64}" for digit in "12")
+MISS = {"compiled": 1, "misses": [{"role": "kernel", "name": "matmul", "count": 1, "cause": "NewShape", "detail": "d"}]}
+
+
+class Builds:
+    def __init__(self, rig):
+        self.rig, self.client = rig, rig.client
+        self._jobs, self._pods = (
+            f"{api}/namespaces/{rig.namespace}/{kind}"
+            for api, kind in (("/apis/batch/v1", "jobs"), ("/api/v1", "pods"))
+        )
+
+    async def apply(self, container=None, **spec):
+        template = {"spec": {"containers": [{"name": "main", "image": "app", **(container or {})}]}}
+        spec = {"template": template, "targets": [{"name": "a"}], "output": {"image": self.rig.image}, **spec}
+        metadata = {"name": "build", "namespace": self.rig.namespace}
+        self.build = await self.client.apply(
+            TritonKernelCacheBuild.model_validate({"metadata": metadata, "spec": spec})
+        )
+
+    def at(self, phase, reason=None):
+        return self.rig.status(
+            self.build, lambda status: status.phase == phase and reason in (None, status.conditions[0].reason)
+        )
+
+    async def jobs(self):
+        return {job["metadata"]["name"][6:-7]: job for job in (await self.client.request("GET", self._jobs))["items"]}
+
+    async def only(self, *steps):
+        async def check():
+            jobs = await self.jobs()
+            assert set(jobs) == set(steps)
+            return [jobs]
+
+        return (await eventually(check))[0]
+
+    async def exists(self, step):
+        async def find():
+            return (await self.jobs()).get(step)
+
+        return await eventually(find)
+
+    async def finish(self, step, outcome, seconds=1, exit_code=0):
+        job = await self.exists(step)
+        template, name = job["spec"]["template"], job["metadata"]["name"]
+        owner = {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "name": name,
+            "uid": job["metadata"]["uid"],
+            "controller": True,
+        }
+        template["metadata"] |= {"name": f"{name}-pod", "ownerReferences": [owner]}
+        pod = await self.client.request("POST", self._pods, template)
+        times = {"startedAt": "2026-01-01T00:00:00Z", "finishedAt": f"2026-01-01T00:00:{seconds:02}Z"}
+        state = {"terminated": {"exitCode": exit_code, "message": json.dumps(outcome), **times}}
+        pod["status"] = {"phase": "Failed" if exit_code else "Succeeded"}
+        for field, containers in (("initContainerStatuses", "initContainers"), ("containerStatuses", "containers")):
+            pod["status"][field] = [{"name": each["name"], "state": state} for each in pod["spec"].get(containers, ())]
+        await self.client.request("PUT", f"{self._pods}/{name}-pod/status", pod)
+        if exit_code:
+            job["status"] = {
+                "conditions": [{"type": "FailureTarget", "status": "True", "reason": "BackoffLimitExceeded"}]
+            }
+            await self.client.request("PUT", f"{self._jobs}/{name}/status", job)
+
+    async def succeed(self, digest=PUBLISHED, proof=None):
+        await self.finish("a-compile", {"digest": COMPILED})
+        await self.finish("a-prove", {"compilations": proof or {}})
+        await self.finish("publish", {"digest": digest})
+        await self.only()
+        return await self.at("Succeeded")
+
+    async def cache_is(self, digest):
+        async def check():
+            return (
+                await self.client.get(TritonKernelCache, "kernels", namespace=self.rig.namespace)
+            ).spec.cache_image.endswith(digest)
+
+        await eventually(check)
+
+
+@pytest.fixture
+def builds(rig):
+    return Builds(rig)
+
+
+async def test_a_restart_at_each_step_neither_loses_nor_repeats_work(rig, builds, api_proxy):
+    operator = rig.start_operator(
+        kubeconfig=kubeconfig_via(rig.control_plane, rig.home / "kubeconfig", server=api_proxy.url)
+    )
+    await builds.apply(targets=[{"name": "a"}, {"name": "b"}], cacheName="kernels")
+    await builds.at("Compiling")
+    for steps, outcome, seconds, then in (
+        (("a-compile", "b-compile"), {"digest": COMPILED, "targets": ["cuda:90"]}, 40, "Proving"),
+        (("a-prove", "b-prove"), {"compilations": {}}, 2, "Publishing"),
+        (("publish",), {"digest": PUBLISHED}, 1, "Succeeded"),
+    ):
+        for step in steps:
+            await builds.exists(step)
+        operator.kill()
+        for step in steps:
+            await builds.finish(step, outcome, seconds)
+        operator.start()
+        status = await builds.at(then)
+
+    assert [(each.cold_seconds, each.warm_seconds, each.compiled_for) for each in status.targets] == [
+        (40, 2, ("cuda:90",))
+    ] * 2
+    await builds.cache_is(PUBLISHED)
+    await builds.only()
+    assert len([each for each in api_proxy.seen if each.method == "POST" and each.path.endswith("/jobs")]) == 5
+
+
+async def test_a_failed_proof_changes_no_cache_and_a_new_spec_builds_again(rig, builds):
+    rig.start_operator()
+    await builds.apply(cacheName="kernels")
+    await builds.succeed()
+
+    await builds.apply({"args": ["new"]}, cacheName="kernels")
+    await builds.finish("a-compile", {"digest": COMPILED})
+    await builds.finish("a-prove", {"compilations": MISS})
+    failed = await builds.at("Failed", "ProofFailed")
+    assert "kernel matmul x1 (NewShape" in failed.conditions[0].message
+    assert failed.pod == (await builds.only("a-prove"))["a-prove"]["metadata"]["name"] + "-pod"
+    await builds.cache_is(PUBLISHED)
+
+    await builds.apply({"args": ["new"]}, cacheName="kernels", allowMisses=True)
+    await builds.only("a-compile")
+    assert (await builds.succeed(COMPILED, MISS)).targets[0].proof.compiled == 1
+    await builds.cache_is(COMPILED)
+
+
+async def test_a_cache_that_it_did_not_create_is_never_edited(rig, builds):
+    rig.start_operator()
+    await rig.apply()
+    await builds.apply(cacheName="kernels")
+    await builds.succeed()
+    await rig.status(builds.build, lambda status: status.conditions[-1].reason == "NotCreatedByBuild")
+    await builds.cache_is(":v1")
+
+
+async def test_kueue_holds_the_jobs_and_its_edits_stand(rig, builds):
+    def as_kueue(**spec):
+        rig.control_plane.kubectl("patch", "job", name, "-n", rig.namespace, "--patch", json.dumps({"spec": spec}))
+
+    rig.start_operator()
+    await builds.apply(queueName="gpus", priorityClassName="low")
+    await builds.at("Queued")
+    job = (await builds.only("a-compile"))["a-compile"]
+    name, labels = job["metadata"]["name"], job["metadata"]["labels"]
+    assert (job["spec"]["suspend"], labels["kueue.x-k8s.io/queue-name"], labels["kueue.x-k8s.io/priority-class"]) == (
+        True,
+        "gpus",
+        "low",
+    )
+
+    as_kueue(suspend=False, template={"spec": {"nodeSelector": {"flavor": "spot"}}})
+    await builds.at("Compiling")
+    as_kueue(suspend=True)  # evicted
+    await builds.at("Queued")
+    as_kueue(suspend=False)
+    await builds.finish("a-compile", {"digest": COMPILED})
+
+    after = (await builds.only("a-compile", "a-prove"))["a-compile"]
+    assert (after["metadata"]["uid"], after["spec"]["template"]["spec"]["nodeSelector"]) == (
+        job["metadata"]["uid"],
+        {"flavor": "spot"},
+    )
+
+
+async def test_a_failure_has_its_reason(rig, builds):
+    rig.start_operator()
+    await builds.apply({"ports": [{"containerPort": 0}]})
+    assert "containerPort" in (await builds.at("Failed", "InvalidTemplate")).conditions[0].message
+    await builds.apply({"env": "A=b"})
+    await builds.at("Failed", "InvalidTemplate")
+    await builds.apply()
+    await builds.finish("a-compile", {"reason": "AccessDenied", "message": "may not push"}, exit_code=1)
+    assert (
+        "a: may not push. See the pod build-a-compile-"
+        in (await builds.at("Failed", "AccessDenied")).conditions[0].message
+    )

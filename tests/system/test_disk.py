@@ -1,0 +1,61 @@
+import contextlib
+import os
+import subprocess
+
+import pytest
+
+from harness.scrape import total
+from harness.workloads import tkm
+
+
+async def megabyte_cache(rig, name, tmp_path):
+    (tmp_path / name).mkdir()
+    (tmp_path / name / name).write_bytes(os.urandom(1 << 20))
+    tkm("push", f"{rig.direct_image}-{name}", "--opaque", f"data:DATA={tmp_path / name}", "--target=cuda:90")
+    return await rig.apply(name, cacheImage=f"{rig.image}-{name}")
+
+
+def held(agent):
+    return sorted(path.name for path in agent.store.glob("trees/*/files/*"))
+
+
+async def test_a_pod_displaces_the_least_recently_used_tree_that_no_pod_holds(rig, tmp_path):
+    rig.start_operator()
+    agent = await rig.start_agent(config={"agent": {"storeSize": "3.5Mi"}})
+    for name in "abc":
+        await rig.delivered(await megabyte_cache(rig, name, tmp_path))
+    await rig.volume(agent, "a")
+    for name in "cb":
+        await (await rig.volume(agent, name)).unpublish()
+
+    await rig.condition(await megabyte_cache(rig, "d", tmp_path), "Degraded", "StoreFull")
+    assert held(agent) == ["a", "b", "c"], "fetching ahead displaces nothing current"
+    assert os.listdir((await rig.volume(agent, "d")).path) == ["d"]
+
+    assert held(agent) == ["a", "b", "d"]
+    await rig.volume(agent, "b")
+    assert os.listdir((await rig.volume(agent, "c")).path) == []
+    assert "StoreFull" in await rig.note("ColdStart")
+    assert total(agent.metrics(), "tkm_store_bytes") == 3 << 20
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it mounts a small disk")
+async def test_a_full_disk_gives_cold_starts_and_a_condition_until_there_is_room(rig, tmp_path):
+    (store := rig.home / "node-1/store").mkdir(parents=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", store], check=True)
+    try:
+        rig.start_operator()
+        agent = await rig.start_agent()
+        await rig.delivered(await megabyte_cache(rig, "old", tmp_path))
+        with contextlib.suppress(OSError):
+            (store / "ballast").write_bytes(bytes(8 << 20))
+
+        assert os.listdir((await rig.volume(agent, "old")).path) == []
+        await rig.condition(cache := await megabyte_cache(rig, "new", tmp_path), "Degraded", "DiskFull")
+        assert "DiskFull" in await rig.note("ColdStart")
+
+        (store / "ballast").unlink()
+        await rig.delivered(cache)
+        assert os.listdir((await rig.volume(agent, "new")).path) == ["new"]
+    finally:
+        subprocess.run(["umount", "--lazy", store], check=True)

@@ -1,0 +1,95 @@
+"""`tkm explain`"""
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tkm._errors import TkmError
+from tkm.api._core import PodStatus
+from tkm.api._names import CACHE_LABEL, CSI_DRIVER
+from tkm.api._report import PodReport, TritonKernelCacheReport
+from tkm.cli.cluster import connected
+from tkm.cli.session import Session
+from tkm.kube import Model, NotFound, Resource
+from tkm.pods.injection import INIT_CONTAINER
+from tkm.pods.plans import Outcome
+
+
+class _Spec(Model):
+    volumes: tuple[Mapping[str, Any], ...] = ()
+
+
+class _Pod(Resource, api_version="v1", kind="Pod"):
+    spec: _Spec = _Spec()
+    status: PodStatus = PodStatus()
+
+
+async def run(session: Session, name: str, namespace: str | None, kubeconfig: Path | None, context: str | None) -> None:
+    async with connected(kubeconfig, context) as client:
+        name, namespace, report = name.removeprefix("pod/"), namespace or client.namespace, None
+        try:
+            pod = await client.get(_Pod, name, namespace=namespace)
+        except NotFound:
+            raise TkmError(f"there is no pod {name} in the namespace {namespace}: name another with -n") from None
+        with contextlib.suppress(NotFound):
+            report = (await client.get(TritonKernelCacheReport, pod.metadata.uid, namespace=namespace)).status
+    outcome = Outcome.of(pod.status.containers.get(INIT_CONTAINER))
+    summary = _of_report(report) if report else _of_init_container(outcome) if outcome else _of_nothing(pod)
+    if session.wants_json:
+        details = report.model_dump(mode="json", exclude_none=True) if report else outcome.to_json() if outcome else {}
+        details.pop("announced", None)
+        session.json({**details, "pod": name, "delivery": "csi" if report else outcome and "init", "summary": summary})
+        return
+    session.say(summary)
+    if report:
+        _show_volumes(session, report)
+
+
+def _of_report(report: PodReport) -> str:
+    digests = sorted({volume.digest for volume in report.volumes if volume.digest})
+    start = f"got {' and '.join(digests)}" if digests else "started cold"
+    unsure = any(each.compilations.unknown or each.compilations.incomplete for each in report.volumes)
+    if report.compiled:
+        seen = f"It compiled {report.compiled} {'or more ' * unsure}that it was not given"
+    else:
+        seen = "It wrote files that may or may not be misses" if unsure else "It has not been seen to compile anything"
+    return f"{report.pod} on {report.node} {start}. {seen}{', as of a minute ago at most' * report.active}."
+
+
+def _of_init_container(outcome: Outcome) -> str:
+    amiss = f" ({outcome.reason}: {outcome.message})" if outcome.reason else ""
+    if not outcome.trees:
+        return f"Its init container left it cold{amiss or ', as the image has none of its trees'}."
+    return (
+        f"Its init container gave it {', '.join(outcome.trees)} of {outcome.digest} for {', '.join(outcome.targets)}"
+        f"{amiss}. No agent sees its writes, so whether it hit is unknown."
+    )
+
+
+def _of_nothing(pod: _Pod) -> str:
+    if any(
+        each.get("csi", {}).get("driver") == CSI_DRIVER or each["name"].startswith("tkm-") for each in pod.spec.volumes
+    ):
+        return f"It has asked for a cache, and nothing is known yet of what it got. Its phase is {pod.status.phase}."
+    if CACHE_LABEL in pod.metadata.labels:
+        return (
+            "It has no cache: the webhook did not answer when it was created, or the label came later. Create it anew."
+        )
+    return f"It asks for no cache: give its template the label {CACHE_LABEL}."
+
+
+def _show_volumes(session: Session, report: PodReport) -> None:
+    print()
+    rows = []
+    for each in report.volumes:
+        notes = [f"{each.reason}: {each.message}"] * bool(each.reason) + ["over agent.volumeSize"] * each.over_limit
+        found = each.compilations
+        rows.append(
+            (each.name, each.tree, each.state, ", ".join(each.targets), found.compiled, found.unknown, "; ".join(notes))
+        )
+    session.table("VOLUME TREE STATE TARGET COMPILED UNKNOWN NOTE".split(), rows)
+    if misses := [miss for volume in report.volumes for miss in volume.compilations.misses]:
+        print()
+        header = "COMPILED", "NAME", "COUNT", "LIKELY CAUSE", "DETAIL"
+        session.table(header, ((miss.role, miss.name, miss.count, miss.cause, miss.detail) for miss in misses))

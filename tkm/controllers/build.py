@@ -1,0 +1,205 @@
+"""Reconciles builds: for each target compile and then prove, and at last publish.
+
+Each step is a Job whose name follows from the spec. Its result goes into the status before the Job is deleted, so the
+operator can stop at any point.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tkm._config import Config
+from tkm._errors import TkmError
+from tkm.api._build import BuildStatus, TargetStatus
+from tkm.api._build import TritonKernelCacheBuild as Build
+from tkm.api._cache import CacheSpec, TritonKernelCache
+from tkm.api._core import Namespace, NodeMetadata
+from tkm.controllers.build_jobs import BUILD_LABEL, BuildPod, Job, Progress, job_name, new_job, progress_of
+from tkm.controllers.build_status import advanced, recorded, stamped, step_of, summed_up
+from tkm.informers import Cache, Index, Scope
+from tkm.kube import (
+    AlreadyExists,
+    ApiError,
+    Condition,
+    Forbidden,
+    Key,
+    LabelRequirement,
+    LabelSelector,
+    ObjectMeta,
+    Resource,
+)
+from tkm.oci.reference import parse_reference
+from tkm.pods import platforms
+from tkm.pods.build_pods import BadTemplate, BuildPods
+from tkm.pods.helper import Helper
+from tkm.pods.placement import Json
+from tkm.runtime import Context, Controller, Requeue, changed
+
+_CREATED_BY = "tkm.io/created-by-build"
+_LOOK_AGAIN = Requeue(after=3)
+_OURS = Scope(labels=LabelSelector(match_expressions=(LabelRequirement(key=BUILD_LABEL, operator="Exists"),)))
+
+
+def _owners(obj: Resource) -> list[str]:
+    return [owner.uid for owner in obj.metadata.owner_references if owner.controller]
+
+
+_JOBS_OF, _PODS_OF = Index(Job, _owners), Index(BuildPod, _owners)
+
+
+class _Event(Resource, api_version="v1", kind="Event"):
+    message: str = ""
+
+
+class BuildReconciler:
+    def __init__(self, config: Config, helper: Helper) -> None:
+        self._config, self._helper = config, helper
+
+    async def reconcile(self, build: Build, ctx: Context) -> Requeue | None:
+        status = recorded(build)
+        await _clear_away(build, status, ctx)
+        if status.phase == "Succeeded" and build.spec.cache_name:
+            conditions = stamped(build, status.conditions[0], await _update_cache(build, status, ctx))
+            await ctx.apply_status(build, status.model_copy(update={"conditions": conditions}))
+        if status.finished_at or build.metadata.deletion_timestamp:
+            return None
+        try:
+            status, is_stalled = await self._advance(build, status, ctx)
+        except TkmError as error:
+            status, is_stalled = summed_up(build, status.targets, Progress("Failed", error.reason, str(error))), False
+        await ctx.apply_status(build, status)
+        if status.finished_at:
+            verdict = status.conditions[0]
+            ctx.event(build, verdict.reason, verdict.message, warning=not verdict.holds)
+        return _LOOK_AGAIN if is_stalled else None
+
+    async def _advance(self, build: Build, status: BuildStatus, ctx: Context) -> tuple[BuildStatus, bool]:
+        pods, seen = BuildPods(build.spec, self._helper, self._config.accelerators), list[Progress]()
+        parse_reference(build.spec.output.image)
+
+        async def run(step: str, template: Callable[[], Json]) -> Progress:
+            seen.append(await self._run(build, step, template, ctx))
+            return seen[-1]
+
+        async def advance(target: TargetStatus) -> TargetStatus:
+            if target.phase == "Proved":
+                return target
+            wanted, digest = next(each for each in build.spec.targets if each.name == target.name), target.digest
+            progress = await run(
+                step_of(target), lambda: pods.proving(wanted, digest) if digest else pods.compiling(wanted)
+            )
+            return advanced(target, progress, pods.run_names, build.spec.allow_misses)
+
+        if all(target.phase == "Proved" for target in status.targets):
+            publishing = await run(
+                "publish", lambda: pods.publishing([target.digest or "" for target in status.targets])
+            )
+            status = summed_up(build, status.targets, publishing)
+        else:
+            status = summed_up(build, [await advance(target) for target in status.targets], None)
+        return status, any(each.state == "Running" and each.pod is None for each in seen)
+
+    async def _run(self, build: Build, step: str, template: Callable[[], Json], ctx: Context) -> Progress:
+        job = ctx.cache.get(Job, job_name(build, step), namespace=build.metadata.namespace)
+        if job is None:
+            return await self._start(build, step, template, ctx)
+        if _owners(job) != [build.metadata.uid]:
+            return Progress("Failed", "JobNameTaken", f"the Job {job.metadata.name} is not this build's: delete it")
+        progress = progress_of(job, ctx.cache.lookup(_PODS_OF, job.metadata.uid))
+        if progress.reason == "PodGone" and not await ctx.client.list(
+            BuildPod, namespace=job.metadata.namespace, labels={"batch.kubernetes.io/controller-uid": job.metadata.uid}
+        ):
+            await ctx.client.delete(job)  # its result went with its pod, so it must run again
+        elif progress == Progress("Running"):  # only an Event tells that admission refused its pod
+            about = {"involvedObject.uid": job.metadata.uid, "reason": "FailedCreate"}
+            if refusals := await ctx.client.list(_Event, namespace=job.metadata.namespace, fields=about):
+                first = min(refusals, key=lambda event: event.metadata.name)
+                return Progress("Running", "PodRefused", first.message[:1000])
+        return progress
+
+    async def _start(self, build: Build, step: str, template: Callable[[], Json], ctx: Context) -> Progress:
+        settings, namespace = self._config.platform, ctx.cache.get(Namespace, build.metadata.namespace or "")
+        platform = settings.name
+        if platform == "auto":
+            platform = platforms.detect(node.metadata.labels for node in ctx.cache.list(NodeMetadata))
+        try:
+            platforms.shape(
+                pod := template(), platform, settings.openshift_scc, namespace.metadata.labels if namespace else {}
+            )
+        except (TypeError, AttributeError, LookupError):  # the API server has yet to check its shape
+            raise BadTemplate("the template, the warmup or a target is not shaped as in a pod") from None
+        try:
+            await ctx.client.create(new_job(build, step, pod))
+            ctx.log.info("started a Job", step=step, platform=platform)
+        except AlreadyExists:
+            pass
+        except Forbidden as error:  # as by a quota, which may pass
+            return Progress("Running", "JobRefused", error.message[:1000])
+        except ApiError as error:
+            if error.code not in (400, 422):
+                raise
+            return Progress("Failed", BadTemplate.reason, error.message[:1000])
+        return Progress("Queued", "Queued", "waiting for its queue") if build.spec.queue_name else Progress("Running")
+
+
+async def _clear_away(build: Build, status: BuildStatus, ctx: Context) -> None:
+    """The Jobs of earlier specs go, and at the end all but the one whose pod is to be looked at."""
+    steps = ["publish", *(f"{target.name}-{step}" for target in status.targets for step in ("compile", "prove"))]
+    kept = set() if status.finished_at else {job_name(build, step) for step in steps}
+    for job in ctx.cache.lookup(_JOBS_OF, build.metadata.uid):
+        pods = ctx.cache.lookup(_PODS_OF, job.metadata.uid)
+        if job.metadata.name not in kept and not any(pod.metadata.name == status.pod for pod in pods):
+            await ctx.client.delete(job)
+
+
+async def _update_cache(build: Build, status: BuildStatus, ctx: Context) -> Condition:
+    name, namespace, output = build.spec.cache_name or "", build.metadata.namespace, build.spec.output
+    reference = parse_reference(output.image)
+    wanted = CacheSpec(
+        cache_image=f"{reference}@{status.digest}",
+        image_pull_secrets=(output.push_secret,) if output.push_secret else (),
+        trees=build.spec.trees,
+    )
+    existing = ctx.cache.get(TritonKernelCache, name, namespace=namespace)
+    if existing is None:
+        metadata = ObjectMeta(name=name, namespace=namespace, annotations={_CREATED_BY: build.metadata.name})
+        await ctx.client.create(TritonKernelCache(metadata=metadata, spec=wanted))
+    elif existing.metadata.annotations.get(_CREATED_BY) != build.metadata.name:
+        advice = f"the cache {name} was not created by this build, and is left alone: point it at {wanted.cache_image}"
+        return Condition.of("CacheUpdated", False, "NotCreatedByBuild", advice)
+    elif not any(each.type == "CacheUpdated" and each.holds for each in status.conditions):
+        # Once for each build, so that a rollback by hand stands, as do signers and secrets added since.
+        change = {
+            key: value
+            for key, value in wanted.to_json().items()
+            if key != "imagePullSecrets" or not existing.spec.image_pull_secrets
+        }
+        await ctx.client.patch(existing, {"metadata": {"uid": existing.metadata.uid}, "spec": change})
+    return Condition.of("CacheUpdated", True, "Updated", f"the cache {name} was set to {status.digest}")
+
+
+def build_controller(config: Config, helper: Helper) -> Controller[Any]:
+    def its_build(pod: BuildPod, cluster: Cache) -> list[Key]:
+        jobs = (
+            cluster.get(Job, owner.name, namespace=pod.metadata.namespace) for owner in pod.metadata.owner_references
+        )
+        return [
+            Key(owner.name, pod.metadata.namespace) for job in jobs if job for owner in job.metadata.owner_references
+        ]
+
+    def builds_naming(cache: TritonKernelCache, cluster: Cache) -> list[Build]:
+        return [
+            each
+            for each in cluster.list(Build, namespace=cache.metadata.namespace)
+            if each.spec.cache_name == cache.metadata.name
+        ]
+
+    return (
+        Controller(Build, BuildReconciler(config, helper).reconcile, workers=4)
+        .owns(Job, scope=_OURS)
+        .watches(BuildPod, its_build, scope=_OURS)
+        .watches(TritonKernelCache, builds_naming, when=changed(lambda cache: cache.metadata.uid))
+        .reads(NodeMetadata)
+        .reads(Namespace)
+        .indexes(_JOBS_OF)
+        .indexes(_PODS_OF)
+    )

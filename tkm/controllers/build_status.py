@@ -1,0 +1,90 @@
+"""Decides how far a build is. Nothing here reads or writes."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import get_args
+
+from tkm.api._build import BuildStatus, Phase, TargetStatus
+from tkm.api._build import TritonKernelCacheBuild as Build
+from tkm.api._report import in_brief
+from tkm.controllers.build_jobs import Progress
+from tkm.kube import Condition, stamp_conditions
+from tkm.pods.build_pods import CHECK, PUBLISH, PUSH
+
+_ORDER = get_args(Phase)
+
+
+def recorded(build: Build) -> BuildStatus:
+    """What is known of the build of this very spec."""
+    status = build.status or BuildStatus()
+    if status.observed_generation == build.metadata.generation:
+        return status
+    targets = tuple(TargetStatus(name=target.name) for target in build.spec.targets)
+    return BuildStatus(digest=status.digest, targets=targets)
+
+
+def step_of(target: TargetStatus) -> str:
+    return f"{target.name}-{'prove' if target.digest else 'compile'}"
+
+
+def advanced(target: TargetStatus, progress: Progress, run: tuple[str, str], allow_misses: bool) -> TargetStatus:
+    """`run` names the containers that begin and end a run."""
+    now: dict[str, object] = {"reason": progress.reason, "message": progress.message}
+    now["pod"] = progress.pod.metadata.name if progress.pod else None
+    if progress.state == "Running":
+        now["phase"] = "Proving" if target.digest else "Compiling"
+    elif progress.state != "Done":
+        now["phase"] = progress.state
+        if progress.reason == "DeadlineExceeded" and target.message:  # its pod is deleted, and the cause with it
+            now["message"] = f"{progress.message} ({target.reason}: {target.message})"
+    elif not target.digest and (pushed := progress.outcome_of(PUSH)).digest:
+        now |= {"phase": "Proving", "digest": pushed.digest, "compiled_for": pushed.targets, "pod": None}
+        now["cold_seconds"] = progress.seconds_between(*run)
+    elif target.digest and (proof := progress.outcome_of(CHECK).compilations):
+        now |= {"phase": "Proved", "proof": proof, "warm_seconds": progress.seconds_between(*run)}
+        if proof.compiled and not allow_misses:
+            message = f"the second run compiled {proof.compiled}: {in_brief([proof])}"
+            now |= {"phase": "Failed", "reason": "ProofFailed", "message": message}
+    else:
+        now |= {"phase": "Failed", "reason": "NoOutcome", "message": "the pod ended well, and left no result"}
+    return target.model_copy(update=now)
+
+
+def summed_up(build: Build, targets: Sequence[TargetStatus], publishing: Progress | None) -> BuildStatus:
+    """`publishing` is also what failed before any Job could be made."""
+    phase: Phase
+    digest, pod = recorded(build).digest, None
+    if failed := next((target for target in targets if target.phase == "Failed"), None):
+        phase, reason, message, pod = "Failed", failed.reason, f"{failed.name}: {failed.message}", failed.pod
+    elif publishing is None:
+        behind = min(targets, key=lambda target: (_ORDER.index(target.phase), target.reason is None))
+        phase = "Publishing" if behind.phase == "Proved" else behind.phase
+        reason, message = behind.reason, f"{behind.name}: {behind.message}" if behind.message else ""
+    elif publishing.state == "Done" and (published := publishing.outcome_of(PUBLISH).digest):
+        phase, reason, message, digest = (
+            "Succeeded",
+            "Published",
+            f"{build.spec.output.image} is {published}",
+            published,
+        )
+    elif publishing.state in ("Failed", "Done"):
+        phase, reason, message = "Failed", publishing.reason or "NoOutcome", publishing.message or ""
+        pod = publishing.pod.metadata.name if publishing.pod else None
+    else:
+        phase = "Queued" if publishing.state == "Queued" else "Publishing"
+        reason, message = publishing.reason, publishing.message or ""
+    succeeded = {"Succeeded": True, "Failed": False}.get(phase)
+    message += f". See the pod {pod}" if pod else ""
+    return BuildStatus(
+        observed_generation=build.metadata.generation,
+        phase=phase,
+        digest=digest,
+        targets=tuple(targets),
+        pod=pod,
+        finished_at=None if succeeded is None else datetime.now(UTC),
+        conditions=stamped(build, Condition.of("Succeeded", succeeded, reason or phase, message)),
+    )
+
+
+def stamped(build: Build, *conditions: Condition) -> tuple[Condition, ...]:
+    return stamp_conditions(conditions, previous=recorded(build).conditions, generation=build.metadata.generation)

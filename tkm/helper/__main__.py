@@ -1,0 +1,41 @@
+"""Carries out the plan, and leaves the outcome where the kubelet puts it into the pod's status."""
+
+import asyncio
+import os
+import sys
+import traceback
+from pathlib import Path
+
+from tkm._errors import TkmError
+from tkm._text import printable
+from tkm.helper import build
+from tkm.helper.deliver import deliver
+from tkm.helper.workplace import Workplace
+from tkm.pods.plans import PLAN_VARIABLE, Outcome, Plan
+
+_STEPS = {"deliver": deliver, "pack": build.pack, "push": build.push, "check": build.check, "publish": build.publish}
+
+
+async def _carry_out(plan: Plan) -> Outcome:
+    workplace = Workplace(plan)
+    async with workplace.registries:
+        return await _STEPS[plan.step](workplace)
+
+
+def main() -> None:
+    if PLAN_VARIABLE not in os.environ:
+        sys.exit("tkm-helper is for the containers that TKM's operator adds: you want `tkm`")
+    plan, failed = Plan.model_validate_json(os.environ[PLAN_VARIABLE]), False
+    try:
+        outcome = asyncio.run(_carry_out(plan))
+    except Exception as error:
+        if not isinstance(error, TkmError | OSError):
+            traceback.print_exc()
+        outcome, failed = Outcome(reason=getattr(error, "reason", "Failed"), message=printable(error, 800)), True
+    print(answer := outcome.model_dump_json(exclude_defaults=True))
+    Path(plan.outcome).write_text(answer)
+    sys.exit(failed and (plan.required or plan.step != "deliver"))  # a cache is an optimisation
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""A build's steps. Those that read what the workload wrote have no secrets, and those with secrets never read it."""
+
+import asyncio
+from collections import Counter
+from pathlib import Path
+
+from tkm._errors import TkmError
+from tkm._text import read_text
+from tkm.api._report import Compilations
+from tkm.caches.causes import Miss
+from tkm.caches.kind import BadCache, Kind
+from tkm.caches.kinds import KINDS
+from tkm.caches.local import Source, read_trees
+from tkm.caches.misses import Findings, Watch
+from tkm.caches.shipment import Shipment
+from tkm.helper.workplace import Workplace
+from tkm.images.native import PackedTree
+from tkm.images.push import Packing, push_index, push_trees, trees_at
+from tkm.oci.reference import Reference
+from tkm.oci.repository import Repository
+from tkm.oci.signing.keys import BadKey, parse_private_key
+from tkm.oci.signing.sign import sign
+from tkm.pods.plans import DELIVERED_MARK, Outcome, Place
+
+_MISSES_TOLD = 6
+
+
+class NothingCompiled(BadCache):
+    reason = "NothingCompiled"
+
+
+class SameTarget(TkmError):
+    reason = "SameTarget"
+
+
+async def pack(workplace: Workplace) -> Outcome:
+    """Into a layout that only TKM's containers mount."""
+    plan = workplace.plan
+    sources = [
+        Source(place.tree, _kind_of(place), place.env, Path(place.directory), place.location)
+        for place in plan.places
+        if _kind_of(place).scan(Path(place.directory)).entries
+    ]
+    if not sources:
+        variables = ", ".join(place.env for place in plan.places)
+        raise NothingCompiled(f"the workload compiled nothing: does it heed one of {variables}?")
+    warnings: list[str] = []
+    trees, layout = read_trees(sources, warnings), _layout(workplace)
+    print(*warnings, sep="\n")
+    index = await push_index(layout, await push_trees(layout, trees, Packing(plan.strip, plan.built_for)))
+    await layout.put_manifest(index, "latest")
+    return Outcome(digest=index.digest)
+
+
+async def push(workplace: Workplace) -> Outcome:
+    """By digest alone."""
+    layout, repository = _layout(workplace), await workplace.open()
+    trees = await trees_at(layout, "latest")
+    for tree in trees:
+        await repository.put_blob(tree.layer, workplace.scratch / "image/blobs" / tree.layer.digest.replace(":", "/"))
+    index = await push_index(repository, trees)
+    return Outcome(digest=index.digest, targets=tuple(dict.fromkeys(str(tree.target) for tree in trees))[:16])
+
+
+async def check(workplace: Workplace) -> Outcome:
+    """What the workload wrote after the cache was delivered."""
+    since_ns, places = (workplace.scratch / DELIVERED_MARK).stat().st_mtime_ns, workplace.plan.places
+    shipped = {place: Shipment.of(_kind_of(place), [Path(place.directory)], since_ns) for place in places}
+
+    def look(place: Place) -> Findings:
+        handed = shipped[place] if shipped[place].keys else None, list(shipped.values())
+        return Watch(_kind_of(place), Path(place.directory), since_ns, lambda: handed).look()
+
+    found = await asyncio.to_thread(lambda: list(map(look, places)))
+    misses = sum((each.misses for each in found), Counter[Miss]())
+    total = Compilations.of(Findings(misses, sum(each.unknown for each in found), all(each.complete for each in found)))
+    return Outcome(compilations=total.model_copy(update={"misses": total.misses[:_MISSES_TOLD]}))
+
+
+async def publish(workplace: Workplace) -> Outcome:
+    """The tag moves last, to an image that is already signed."""
+    repository, key = await workplace.open(), None
+    if (directory := workplace.files / "key").is_dir():
+        password = (
+            (directory / "cosign.password").read_text().rstrip("\r\n")
+            if (directory / "cosign.password").exists()
+            else ""
+        )
+        try:
+            key = parse_private_key(read_text(directory / "cosign.key", "the signing key"), password)
+        except TkmError as error:
+            raise BadKey(
+                f"cannot sign with output.signingKey: {error}".replace("COSIGN_PASSWORD", "cosign.password")
+            ) from None
+    trees: dict[object, PackedTree] = {}
+    for digest in workplace.plan.digests:
+        if not (found := await trees_at(repository, digest)):
+            raise TkmError(f"{repository.reference.at(digest)} is gone: the registry may collect what has no tag")
+        for tree in found:
+            # Two products of one architecture each compile the same Triton kernels, and either tree will do for both.
+            first = trees.setdefault((tree.tree.name, tree.target), tree)
+            if first.tree.built_for != tree.tree.built_for:
+                raise SameTarget(f"two targets with different images were both compiled for {tree.target}: keep one")
+    index = await push_index(repository, list(trees.values()))
+    if key:
+        await sign(repository, index, key)
+    await repository.put_manifest(index, repository.reference.version)
+    return Outcome(digest=index.digest)
+
+
+def _kind_of(place: Place) -> Kind:
+    return KINDS.get(place.tree, KINDS["opaque"])
+
+
+def _layout(workplace: Workplace) -> Repository:
+    return workplace.registries.open(Reference("", str(workplace.scratch / "image")))

@@ -1,0 +1,71 @@
+"""Fills a pod's empty volumes from a pinned digest, with no privilege."""
+
+import asyncio
+from pathlib import Path
+
+from tkm._errors import TkmError
+from tkm.agent.gpus.inventory import discover
+from tkm.caches.kinds import KINDS
+from tkm.caches.targets import host_cpu, parse_gpu
+from tkm.helper.workplace import Workplace
+from tkm.images.choose import Host, NoFit, of_tree
+from tkm.images.describe import describe
+from tkm.images.fetch import Fetcher
+from tkm.images.model import Variant
+from tkm.images.pull import Placement, pull
+from tkm.pods.plans import DELIVERED_MARK, Outcome
+
+
+class NoRevision(TkmError):
+    reason = "RevisionNotFound"
+
+
+class TooSlow(TkmError):
+    reason = "PullTimeout"
+
+
+async def deliver(workplace: Workplace) -> Outcome:
+    plan = workplace.plan
+    if plan.image is None:
+        raise NoRevision("the cache had no such trusted revision when the pod was created")
+    try:
+        async with asyncio.timeout(None if plan.required else plan.seconds):
+            return await _pull_all(workplace)
+    except TimeoutError:
+        raise TooSlow(f"the pull took more than {plan.seconds:g} s: set tkm.io/wait-timeout") from None
+
+
+async def _pull_all(workplace: Workplace) -> Outcome:
+    plan, fetcher = workplace.plan, Fetcher(await workplace.open())
+    host = Host((parse_gpu(plan.gpu),), host_cpu()) if plan.gpu else discover().host
+    image = await describe(fetcher)
+    given: list[Variant] = []
+    misfit = None
+    for place in (place for place in plan.places if place.tree in image.tree_names):
+        try:
+            variants = _choose(host, of_tree(image.variants, place.tree))
+        except NoFit as error:
+            misfit = error
+        else:
+            await pull(fetcher, [Placement(variants, "", place.location)], Path(place.directory), open_to_all=True)
+            given += variants
+    (workplace.scratch / DELIVERED_MARK).touch()
+    if misfit and (plan.required or not given):
+        raise misfit
+    return Outcome(
+        digest=image.digest,
+        trees=tuple(dict.fromkeys(variant.tree.name for variant in given)),
+        targets=tuple(dict.fromkeys(str(variant.target) for variant in given))[:16],
+        reason=misfit.reason if misfit else None,
+        message=str(misfit) if misfit else None,
+    )
+
+
+def _choose(host: Host, variants: list[Variant]) -> list[Variant]:
+    """Where the GPU cannot be seen from here, it takes all that can share a directory, or the only one there is."""
+    if host.gpus or host.best(variants, None):
+        return host.choose(variants, None)
+    runnable = {each.layers: each for each in variants if each.target.cpu_arch in (None, host.cpu)}
+    if len(runnable) == 1 or (runnable and KINDS[variants[0].tree.kind].mergeable):
+        return list(runnable.values())
+    raise NoFit(f"no GPU can be seen from the init container, so name one for {variants[0].tree.name} with tkm.io/gpu")

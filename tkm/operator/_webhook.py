@@ -1,0 +1,65 @@
+"""Answers the API server for pods with the label tkm.io/cache."""
+
+import asyncio
+import contextlib
+
+from prometheus_client import Counter
+
+from tkm.api import TritonKernelCache, TritonKernelCacheCluster
+from tkm.api._cache import AnyCache
+from tkm.api._delivery import DeliverySpec, TritonKernelCacheDelivery
+from tkm.api._names import CACHE_LABEL, delivery_name
+from tkm.kube import Key, Resource
+from tkm.pods.helper import Helper
+from tkm.pods.injection import DELIVERIES, Wishes, inject
+from tkm.runtime import Admission, Denied, Manager, Webhook
+
+PATH = "/mutate-v1-pod"
+
+_PATIENCE_SECONDS = 3.0
+
+
+class _AnyPod(Resource, api_version="v1", kind="Pod"):
+    """Only its metadata is checked, so that no spec can be refused here."""
+
+
+class Injector:
+    def __init__(self, manager: Manager, helper: Helper, usual_delivery: str) -> None:
+        self._helper, self._usual_delivery = helper, usual_delivery
+        self._own, self._shared = manager.informer(TritonKernelCache), manager.informer(TritonKernelCacheCluster)
+        self._deliveries = manager.informer(TritonKernelCacheDelivery)
+        self._injections = Counter("tkm_injections", "Pods given a cache.", ["delivery"], registry=manager.registry)
+        for delivery in DELIVERIES:
+            self._injections.labels(delivery)
+        self.webhook = Webhook(PATH, _AnyPod, self._admit, fail_open=True)
+
+    async def _admit(self, request: Admission[_AnyPod]) -> None:
+        metadata, namespace = request.object.metadata, request.namespace or ""
+        if request.operation != "CREATE" or not (name := metadata.labels.get(CACHE_LABEL)):
+            return
+        warnings: list[str] = []
+        wishes = Wishes.of(metadata.annotations, self._usual_delivery, warnings)
+        cache, delivery = self._find(name, namespace)
+        if wishes.delivery == "init":  # its digest is fixed now, so a cache applied along with the pod is waited for
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS if cache else _PATIENCE_SECONDS / 6):
+                    while delivery is None or delivery.problem == "Resolving":
+                        await asyncio.sleep(0.05)
+                        cache, delivery = self._find(name, namespace)
+            if wishes.attributes.get("required") == "true" and not (delivery and delivery.revisions):
+                raise Denied(f"the cache {name} is required, and has no trusted image yet")
+        elif cache is None:
+            warnings.append(f"no cache named {name} is open to this namespace yet")
+        volumes = len(request.draft["spec"].get("volumes") or ())
+        warnings += inject(request.draft["spec"], name, wishes, cache, delivery, self._helper)
+        if len(request.draft["spec"].get("volumes") or ()) > volumes:  # and not when called a second time
+            request.warnings += [f"TKM: {warning}" for warning in warnings]
+            self._injections.labels(wishes.delivery).inc(not request.dry_run)
+
+    def _find(self, name: str, namespace: str) -> tuple[AnyCache | None, DeliverySpec | None]:
+        cache: AnyCache | None = self._own.store.get(Key(name, namespace)) or self._shared.store.get(Key(name))
+        delivery = cache and self._deliveries.store.get(Key(delivery_name(cache.key)))
+        if cache and delivery and delivery.spec.cache.uid == cache.metadata.uid:
+            return (cache, delivery.spec) if delivery.spec.is_open_to(namespace) else (None, None)
+        is_restricted = isinstance(cache, TritonKernelCacheCluster) and cache.spec.namespace_selector
+        return None if is_restricted else cache, None

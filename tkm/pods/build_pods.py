@@ -1,0 +1,221 @@
+"""The pods of a build. Nothing here reads or writes.
+
+Containers that must follow one another are init containers, and a server is one that keeps running:
+
+compile    [the template's init containers]  workload  [warm-up]  tkm-pack   |  tkm-push
+prove      tkm-cache  [the template's ...]   workload  [warm-up]             |  tkm-check
+publish                                                                      |  tkm-publish
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tkm._config.builds import Accelerator
+from tkm._errors import TkmError
+from tkm.api._build import BuildSpec, BuildTarget
+from tkm.api._names import CACHE_LABEL, GPU_ANNOTATION
+from tkm.oci.reference import parse_reference
+from tkm.pods.helper import MODEST, Helper, mount
+from tkm.pods.injection import INIT_CONTAINER
+from tkm.pods.placement import Json, Placement, items, resource_names, set_default, trees_with
+from tkm.pods.plans import Plan
+
+PACK, PUSH, CHECK, PUBLISH = "tkm-pack", "tkm-push", "tkm-check", "tkm-publish"
+WARMUP = "warmup"
+
+_PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
+_FOR_PUBLISHING = ("imagePullSecrets", "securityContext", "serviceAccountName", "dnsPolicy", "dnsConfig", "hostAliases")
+
+
+class BadTemplate(TkmError):
+    reason = "InvalidTemplate"
+
+
+@dataclass(frozen=True)
+class BuildPods:
+    spec: BuildSpec
+    helper: Helper
+    accelerators: Mapping[str, Accelerator]
+
+    @property
+    def run_names(self) -> tuple[str, str]:
+        """The container whose start begins a run, and that whose end ends it."""
+        workload = self._template()["spec"]["containers"][0]["name"]
+        return workload, self.spec.warmup.get("name", WARMUP) if self.spec.warmup else workload
+
+    def compiling(self, target: BuildTarget) -> Json:
+        template, workload, placement = self._workload_pod(target)
+        plan = Plan(step="pack", built_for=str(parse_reference(workload["image"])), strip=self.spec.output.strip)
+        spec, packer = template["spec"], _same_user(workload)
+        spec["initContainers"].append(self._helper(spec, PACK, plan, placement, packer, logs_in=False))
+        spec["containers"] = [self._helper(spec, PUSH, Plan(step="push", image=self.spec.output.image), None, packer)]
+        return template
+
+    def proving(self, target: BuildTarget, digest: str) -> Json:
+        template, workload, placement = self._workload_pod(target)
+        gpu = template["metadata"].get("annotations", {}).get(GPU_ANNOTATION)
+        plan = Plan(
+            step="deliver", image=str(parse_reference(self.spec.output.image).at(digest)), gpu=gpu, required=True
+        )
+        spec, checker = template["spec"], _same_user(workload)
+        spec["initContainers"].insert(0, self._helper(spec, INIT_CONTAINER, plan, placement, workload))
+        spec["containers"] = [self._helper(spec, CHECK, Plan(step="check"), placement, checker, logs_in=False)]
+        return template
+
+    def publishing(self, digests: Sequence[str]) -> Json:
+        """It runs nothing of the user's, on any node that a target's pods could use."""
+        given = self._template()["spec"]
+        spec = {key: given[key] for key in _FOR_PUBLISHING if key in given}
+        tolerations = [
+            *given.get("tolerations", ()),
+            *(each for target in self.spec.targets for each in target.tolerations),
+        ]
+        spec |= {"restartPolicy": "Never", "automountServiceAccountToken": False, "tolerations": tolerations}
+        plan = Plan(step="publish", image=self.spec.output.image, digests=tuple(digests))
+        spec["containers"] = [container := self._helper(spec, PUBLISH, plan, None, None)]
+        if key := self.spec.output.signing_key:
+            mount(spec, container, "key", {"secret": {"secretName": key.name}})
+        return {"metadata": _metadata({}), "spec": spec}
+
+    def _template(self) -> Json:
+        template = _without_nulls(self.spec.template)
+        spec = template.get("spec")
+        if not (isinstance(spec, dict) and isinstance(spec.get("containers"), list) and spec["containers"]):
+            raise BadTemplate("template.spec.containers must list the workload's container")
+        if not all(isinstance(each, dict) and each.get("name") for each in spec["containers"]):
+            raise BadTemplate("each of template.spec.containers needs a name")
+        return dict(template)
+
+    def _workload_pod(self, target: BuildTarget) -> tuple[Json, Json, Placement]:
+        template = self._template()
+        spec, warmup = (
+            template["spec"],
+            [{"name": WARMUP, **_without_nulls(self.spec.warmup)}] if self.spec.warmup else [],
+        )
+        workload, *others = spec["containers"]
+        theirs = [*spec.get("initContainers", ()), *others, workload, *warmup]
+        _check_apart(spec, theirs)
+        _aim(spec, workload, target)
+        for other in others:
+            other["restartPolicy"] = "Always"
+        _run_as_init_container(workload, is_server=bool(warmup))
+        spec |= {"initContainers": theirs, "restartPolicy": "Never"}
+        if self.spec.runtime_class_name:
+            spec["runtimeClassName"] = self.spec.runtime_class_name
+        if self.spec.priority_class_name and not self.spec.queue_name:
+            spec["priorityClassName"] = self.spec.priority_class_name
+        for container in theirs:
+            self._equip(spec, container)
+        placement = Placement(spec, lambda _: {"emptyDir": {}})
+        placement.serve(workload, trees_with(self.spec.trees))
+        if placement.warnings:
+            raise BadTemplate(placement.warnings[0])
+        return {"metadata": _metadata(template.get("metadata", {})), "spec": spec}, workload, placement
+
+    def _equip(self, spec: Json, container: Json) -> None:
+        self._set_proxy(container)
+        volumes: dict[str, tuple[str, Json]] = {}
+        if ca := self.spec.ca_config_map:
+            volumes["tkm-ca"] = "/etc/tkm/ca", {"configMap": {"name": ca.name}}
+        for accelerator in (
+            self.accelerators[name] for name in sorted(resource_names(container) & set(self.accelerators))
+        ):
+            volumes |= {
+                f"tkm-gpu-{each.name}": (each.mount_path, {"hostPath": {"path": each.host_path}})
+                for each in accelerator.volumes
+            }
+            for variable in accelerator.env:
+                set_default(container, variable.name, variable.value)
+        for name, (path, source) in volumes.items():
+            if not any(each.get("mountPath") == path for each in container.get("volumeMounts", ())):
+                items(container, "volumeMounts").append({"name": name, "mountPath": path, "readOnly": True})
+                if not any(each.get("name") == name for each in spec.get("volumes", ())):
+                    items(spec, "volumes").append({"name": name, **source})
+
+    def _helper(
+        self, spec: Json, name: str, plan: Plan, placement: Placement | None, beside: Json | None, logs_in: bool = True
+    ) -> Json:
+        container = self.helper.container(
+            spec, name, plan, caches=placement.volumes if placement else None, beside=beside
+        )
+        if logs_in:
+            if secret := self.spec.output.push_secret:
+                mount(spec, container, "logins/0", {"secret": {"secretName": secret.name}})
+            if ca := self.spec.ca_config_map:
+                mount(spec, container, "ca", {"configMap": {"name": ca.name}})
+            if self.spec.proxy:
+                container["env"] = [each for each in container["env"] if each["name"] not in self.helper.proxy]
+                self._set_proxy(container)
+        return container
+
+    def _set_proxy(self, container: Json) -> None:
+        for name, value in self.spec.proxy or ():
+            for spelling in (name.upper(), name) if value else ():
+                set_default(container, spelling, value)
+
+
+def _check_apart(spec: Json, containers: Sequence[Json]) -> None:
+    """Either would let the workload at the push secret."""
+    if spec.get("shareProcessNamespace") or spec.get("hostPID"):
+        raise BadTemplate(
+            "the template may set neither shareProcessNamespace nor hostPID, as the pod holds the push secret"
+        )
+    named = (
+        *containers,
+        *spec.get("volumes", ()),
+        *(each for one in containers for each in one.get("volumeMounts", ())),
+    )
+    if reserved := next((each["name"] for each in named if str(each.get("name")).startswith("tkm-")), None):
+        raise BadTemplate(f"the template names {reserved}, and names that start with tkm- are reserved")
+
+
+def _aim(spec: Json, workload: Json, target: BuildTarget) -> None:
+    if target.node_selector:
+        spec["nodeSelector"] = {**spec.get("nodeSelector", {}), **target.node_selector}
+    if target.tolerations:
+        items(spec, "tolerations").extend(_without_nulls(target.tolerations))
+    if target.env:
+        overridden = {each.get("name") for each in target.env}
+        workload["env"] = [
+            *(each for each in workload.get("env", ()) if each.get("name") not in overridden),
+            *_without_nulls(target.env),
+        ]
+    for part, amounts in _without_nulls(target.resources or {}).items():
+        resources = workload.setdefault("resources", {})
+        resources[part] = {**resources.get(part, {}), **amounts} if isinstance(amounts, dict) else amounts
+    if not (image := target.image or workload.get("image")):
+        raise BadTemplate(f"the workload has no image for the target {target.name}")
+    workload["image"] = image
+
+
+def _run_as_init_container(workload: Json, is_server: bool) -> None:
+    """The warm-up starts once the server's start-up probe passes, so that probe is whichever says that it is ready."""
+    probes = {name: workload.pop(name) for name in _PROBES if name in workload}
+    if not is_server:
+        workload.pop("lifecycle", None)
+        return
+    workload["restartPolicy"] = "Always"
+    workload.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    if probe := probes.get("readinessProbe") or probes.get("startupProbe"):
+        # The Job's deadline bounds the wait, and a short period keeps the measured seconds true.
+        patient = {"initialDelaySeconds": 0, "periodSeconds": 1, "successThreshold": 1, "failureThreshold": 1_000_000}
+        workload["startupProbe"] = probe | patient
+
+
+def _same_user(workload: Json) -> Json:
+    """For a helper that must read the workload's files, and needs no GPU."""
+    return {"securityContext": workload.get("securityContext"), "resources": MODEST}
+
+
+def _metadata(given: Json) -> Json:
+    """Without the label for the webhook, and without a mesh's proxy, which init containers cannot get through."""
+    labels = {key: value for key, value in given.get("labels", {}).items() if key != CACHE_LABEL}
+    return {"labels": {"sidecar.istio.io/inject": "false", **labels}, "annotations": given.get("annotations", {})}
+
+
+def _without_nulls(value: Any) -> Any:
+    """A copy that can be edited."""
+    if isinstance(value, Mapping):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list | tuple) else value

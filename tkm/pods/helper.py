@@ -1,0 +1,87 @@
+"""The containers of TKM's own image that work inside a tenant's pod. They pass `restricted` Pod Security."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from tkm._config import Config
+from tkm._text import read_text
+from tkm.pods.placement import Json, TreeAt, items
+from tkm.pods.plans import PLAN_VARIABLE, Place, Plan, Reach
+
+_FILES = Plan.model_fields["files"].default
+_PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY")
+MODEST = {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": "2", "memory": "1Gi"}}
+
+
+@dataclass(frozen=True)
+class Helper:
+    image: str
+    reach: Reach
+    proxy: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def like_this_process(cls, image: str, config: Config) -> Self:
+        """Tenants can read all of this in their pods, so a proxy with a login is not passed on."""
+        settings = config.registries
+        ca = "\n".join(read_text(file, "the CA") for file in settings.ca_files)
+        reach = Reach(ca=ca, plain_http=settings.plain_http, mirrors=settings.mirrors, limits=config._limits())
+        proxy = {name: os.environ.get(name.lower()) or os.environ.get(name) for name in _PROXY_VARIABLES}
+        return cls(image, reach, {name: value for name, value in proxy.items() if value and "@" not in value})
+
+    def container(
+        self,
+        spec: Json,
+        name: str,
+        plan: Plan,
+        *,
+        caches: Mapping[str, TreeAt] | None = None,
+        logins: Sequence[str] = (),
+        beside: Json | None = None,
+    ) -> Json:
+        """Adds its volumes to `spec`. It takes the resources and the user of the workload that it is `beside`.
+
+        Those resources cost the pod nothing more, keep its class of service, and let the helper see the GPU.
+        """
+        caches = caches or {}
+        places = tuple(
+            Place(tree=tree.name, env=tree.env, directory=f"{_FILES}/caches/{volume}", location=tree.path)
+            for volume, tree in caches.items()
+        )
+        told = plan.model_copy(update={"places": places, "reach": self.reach}).model_dump_json(exclude_defaults=True)
+        variables = {
+            PLAN_VARIABLE: told,
+            "TMPDIR": f"{_FILES}/scratch",
+            "NVIDIA_DRIVER_CAPABILITIES": "utility",
+            **self.proxy,
+        }
+        container = {
+            "name": name,
+            "image": self.image,
+            "command": ["tkm-helper"],
+            "env": [{"name": key, "value": value.replace("$", "$$")} for key, value in variables.items()],
+            "resources": (beside.get("resources") or {}) if beside else MODEST,
+            "securityContext": _security_context(spec, beside or {}),
+            "volumeMounts": [{"name": volume, "mountPath": f"{_FILES}/caches/{volume}"} for volume in caches],
+        }
+        mount(spec, container, "scratch", {"emptyDir": {}})
+        for number, secret in enumerate(logins):
+            mount(spec, container, f"logins/{number}", {"secret": {"secretName": secret, "optional": True}})
+        return container
+
+
+def mount(spec: Json, container: Json, path: str, source: Json) -> None:
+    name = "tkm-helper-" + path.replace("/", "-")
+    items(container, "volumeMounts").append({"name": name, "mountPath": f"{_FILES}/{path}"})
+    if not any(each.get("name") == name for each in spec.get("volumes") or ()):
+        items(spec, "volumes").append({"name": name, **source})
+
+
+def _security_context(spec: Json, beside: Json) -> Json:
+    """It fixes no UID of its own, since OpenShift assigns one."""
+    of_workload = beside.get("securityContext") or {}
+    context = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+    context |= {key: of_workload[key] for key in ("runAsUser", "runAsGroup", "seccompProfile") if key in of_workload}
+    user = {**(spec.get("securityContext") or {}), **of_workload}.get("runAsUser")
+    return context if user == 0 else context | {"runAsNonRoot": True}

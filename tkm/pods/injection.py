@@ -1,0 +1,124 @@
+"""What a labelled pod gets. Nothing here reads or writes."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tkm._errors import TkmError
+from tkm.api._cache import AnyCache
+from tkm.api._delivery import DeliverySpec
+from tkm.api._duration import seconds
+from tkm.api._names import CSI_DRIVER, GPU_ANNOTATION
+from tkm.caches.targets import parse_gpu
+from tkm.oci.reference import DIGEST
+from tkm.pods.helper import Helper
+from tkm.pods.placement import AUTOTUNING, Json, Placement, TreeAt, asks_for_gpu, items, trees_with
+from tkm.pods.plans import Plan
+
+DELIVERIES = ("csi", "init")
+INIT_CONTAINER = "tkm-cache"
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What a pod's annotations ask for. One that makes no sense is left out, with a warning."""
+
+    delivery: str
+    containers: Sequence[str]
+    keep_env: Sequence[str]
+    attributes: Mapping[str, str]
+
+    @classmethod
+    def of(cls, annotations: Mapping[str, str], usual_delivery: str, warnings: list[str]) -> "Wishes":
+        def checked(name: str, is_valid: Callable[[str], object], hint: str) -> str | None:
+            if (value := annotations.get(name, "").strip()) and not _passes(is_valid, value):
+                warnings.append(f"ignoring the annotation {name}: write {hint}")
+                return None
+            return value or None
+
+        def listed(name: str) -> list[str]:
+            return annotations.get(name, "").replace(",", " ").split()
+
+        attributes = {
+            "digest": checked("tkm.io/digest", re.compile(DIGEST).fullmatch, "a digest from status.revisions"),
+            "gpu": checked(GPU_ANNOTATION, parse_gpu, "a GPU such as cuda:90"),
+            "required": checked("tkm.io/required", ("true", "false").__contains__, "true or false"),
+            "waitTimeout": checked("tkm.io/wait-timeout", lambda text: seconds(text) >= 0, "a duration such as 2m"),
+        }
+        delivery = checked("tkm.io/delivery", DELIVERIES.__contains__, "csi or init") or usual_delivery
+        given = {name: value for name, value in attributes.items() if value}
+        return cls(delivery, listed("tkm.io/containers"), listed("tkm.io/keep-env"), given)
+
+
+def _passes(check: Callable[[str], object], value: str) -> bool:
+    try:
+        return bool(check(value))
+    except (ValueError, TkmError):
+        return False
+
+
+def inject(
+    spec: Json, cache_name: str, wishes: Wishes, cache: AnyCache | None, delivery: DeliverySpec | None, helper: Helper
+) -> list[str]:
+    """Edits `spec`, and gives warnings. Neither the cache nor its delivery need exist yet."""
+    warnings: list[str] = []
+    served, trees = _served(spec, wishes.containers, warnings), trees_with(cache.spec.trees if cache else ())
+    images = list(dict.fromkeys(container.get("image") or "" for container in served))
+
+    def volume(tree: TreeAt) -> Json:
+        if wishes.delivery == "init":
+            return {"emptyDir": {}}
+        attributes = {"cacheName": cache_name, "tree": tree.name, "mountPath": tree.path, "optional": "true"}
+        return {
+            "csi": {
+                "driver": CSI_DRIVER,
+                "volumeAttributes": {**attributes, "images": ",".join(images), **wishes.attributes},
+            }
+        }
+
+    kept = [*(tree.env for tree in trees), AUTOTUNING] if list(wishes.keep_env) == ["true"] else wishes.keep_env
+    placement = Placement(spec, volume, kept)
+    for container in served:
+        placement.serve(container, trees)
+    already = any(each.get("name") == INIT_CONTAINER for each in spec.get("initContainers") or ())
+    if wishes.delivery == "init" and placement.volumes and not already:
+        plan = _plan(wishes.attributes, delivery, images)
+        if plan.image is None:
+            warnings.append(f"starting cold: the cache {cache_name} has no such trusted revision yet")
+        # A cluster cache's Secrets are out of a pod's reach, so there it makes do with its own.
+        own = cache.spec.image_pull_secrets if cache and cache.metadata.namespace else ()
+        logins = [*(each.name for each in own), *(each.get("name") for each in spec.get("imagePullSecrets") or ())]
+        container = helper.container(
+            spec,
+            INIT_CONTAINER,
+            plan,
+            caches=placement.volumes,
+            logins=[*filter(None, dict.fromkeys(logins))],
+            beside=served[0],
+        )
+        items(spec, "initContainers").insert(0, container)
+    return warnings + placement.warnings
+
+
+def _served(spec: Json, named: Sequence[str], warnings: list[str]) -> list[Json]:
+    ordinary = spec.get("containers") or []
+    every = [each for each in (*ordinary, *(spec.get("initContainers") or ())) if each.get("name") != INIT_CONTAINER]
+    if unknown := set(named) - {each.get("name") for each in every}:
+        warnings.append(f"the annotation tkm.io/containers names {', '.join(sorted(unknown))}, which the pod lacks")
+    if named:
+        return [each for each in every if each.get("name") in named]
+    return list(filter(asks_for_gpu, every)) or ordinary
+
+
+def _plan(attributes: Mapping[str, str], delivery: DeliverySpec | None, images: Sequence[str]) -> Plan:
+    revision = None
+    if delivery and delivery.revisions:
+        pinned = (each for each in delivery.revisions if each.digest == attributes.get("digest"))
+        revision = next(pinned, None) if "digest" in attributes else delivery.revision_for(images)
+    return Plan(
+        step="deliver",
+        image=f"{revision.repository}@{revision.digest}" if revision else None,
+        gpu=attributes.get("gpu"),
+        required=attributes.get("required") == "true",
+        seconds=seconds(attributes.get("waitTimeout", "2m")),
+    )

@@ -1,0 +1,153 @@
+"""A webhook certificate that the replicas make, share and rotate among themselves.
+
+The Secret holds three self-signed certificates, all of which the API server is told to trust: the last, the current
+and the next. Each is trusted for a whole period before it is served and after, so no replica's lag breaks a call.
+"""
+
+import asyncio
+import base64
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tkm.informers import Scope
+from tkm.kube import AlreadyExists, Model, ObjectMeta, Resource
+from tkm.runtime._context import Context
+from tkm.runtime._controller import Controller, Requeue
+
+if TYPE_CHECKING:
+    from tkm._certificates import KeyPair
+
+_REGISTRATION = "admissionregistration.k8s.io/v1"
+
+
+@dataclass(frozen=True)
+class OwnCertificate:
+    """For the `service` in front of the webhooks, kept in `secret`, and published to the named configurations.
+
+    Both are in `namespace`, by default the client's. It is valid for localhost too.
+    """
+
+    _: KW_ONLY
+    service: str
+    secret: str
+    mutating: str | None = None
+    validating: str | None = None
+    namespace: str | None = None
+    rotate_every: timedelta = timedelta(days=90)
+
+
+class _Secret(Resource, api_version="v1", kind="Secret"):
+    data: Mapping[str, str] = {}
+
+
+class _ClientConfig(Model):
+    ca_bundle: str = ""
+
+
+class _Hook(Model):
+    client_config: _ClientConfig
+
+
+class _Configuration(Resource):
+    webhooks: tuple[_Hook, ...] = ()
+
+
+class _Mutating(_Configuration, api_version=_REGISTRATION, kind="MutatingWebhookConfiguration", namespaced=False):
+    pass
+
+
+class _Validating(_Configuration, api_version=_REGISTRATION, kind="ValidatingWebhookConfiguration", namespaced=False):
+    pass
+
+
+class CertificateKeeper:
+    def __init__(self, wanted: OwnCertificate, namespace: str) -> None:
+        self._wanted, self._namespace = wanted, wanted.namespace or namespace
+        self.configurations: dict[type[_Configuration], str] = {
+            kind: name for kind, name in ((_Mutating, wanted.mutating), (_Validating, wanted.validating)) if name
+        }
+        self.published: set[type[_Configuration]] = set()
+        self._serving: KeyPair | None = None
+
+    def start(self, directory: Path, reload: Callable[[], None]) -> None:
+        """With a stand-in, since the server listens before the API server has been asked anything."""
+        self._directory, self._reload = directory, reload
+        self._issue().write(directory)
+
+    def controller(self, kind: type[_Configuration]) -> Controller[Any]:
+        secret = Scope(namespace=self._namespace, fields={"metadata.name": self._wanted.secret})
+        name = f"{kind.resource_type.kind.lower()}-certificate"
+        controller = Controller(kind, self._reconcile, name=name, scope=self.scope_of(kind), leader_only=False)
+        return controller.watches(_Secret, lambda _, cache: cache.list(kind), scope=secret)
+
+    def scope_of(self, kind: type[_Configuration]) -> Scope:
+        return Scope(fields={"metadata.name": self.configurations[kind]})
+
+    async def _reconcile(self, configuration: _Configuration, ctx: Context) -> Requeue:
+        stored = ctx.cache.get(_Secret, self._wanted.secret, namespace=self._namespace)
+        data = {name: base64.b64decode(value) for name, value in (stored.data if stored else {}).items()}
+        if renewed := self._renewed(data):
+            await self._store(stored, renewed, ctx)
+            return Requeue(after=0.1)  # whoever won the race to write, go by what is stored
+        bundle = base64.b64encode(data.get("last.crt", b"") + data["tls.crt"] + data["next.crt"]).decode()
+        patch = [
+            {"op": "add", "path": f"/webhooks/{number}/clientConfig/caBundle", "value": bundle}
+            for number, hook in enumerate(configuration.webhooks)
+            if hook.client_config.ca_bundle != bundle
+        ]
+        if patch:
+            await ctx.client.patch(configuration, patch)
+        if (pair := _pair(data, "tls")) != self._serving:
+            pair.write(self._directory)
+            await asyncio.to_thread(self._reload)
+            self._serving = pair
+        self.published.add(type(configuration))
+        return Requeue(after=min(self._wanted.rotate_every.total_seconds() / 4, 3600))
+
+    def _renewed(self, data: Mapping[str, bytes]) -> dict[str, bytes] | None:
+        """Each certificate lasts three periods: one as the next, one in service, and one to spare."""
+        period, (current, following) = self._wanted.rotate_every, (_pair(data, name) for name in ("tls", "next"))
+        if _time_left(following) > 2 * period and _time_left(current) > timedelta(0):
+            return None
+        serving, fresh = following if _time_left(following) > period / 2 else self._issue(), self._issue()
+        return {
+            "last.crt": current.certificate if _time_left(current) > timedelta(0) else b"",
+            "tls.crt": serving.certificate,
+            "tls.key": serving.key,
+            "next.crt": fresh.certificate,
+            "next.key": fresh.key,
+        }
+
+    async def _store(self, stored: _Secret | None, data: Mapping[str, bytes], ctx: Context) -> None:
+        encoded = {name: base64.b64encode(value).decode() for name, value in data.items()}
+        if stored:
+            await ctx.client.patch(
+                stored, {"metadata": {"resourceVersion": stored.metadata.resource_version}, "data": encoded}
+            )
+            return
+        try:
+            await ctx.client.create(
+                _Secret(metadata=ObjectMeta(name=self._wanted.secret, namespace=self._namespace), data=encoded)
+            )
+        except AlreadyExists:
+            ctx.log.debug("another replica made the certificate")
+
+    def _issue(self) -> "KeyPair":
+        from tkm._certificates import issue
+
+        hosts = f"{self._wanted.service}.{self._namespace}.svc", "localhost", "127.0.0.1"
+        return issue(self._wanted.service, hosts, lifetime=3 * self._wanted.rotate_every)
+
+
+def _pair(data: Mapping[str, bytes], name: str) -> "KeyPair":
+    from tkm._certificates import KeyPair
+
+    return KeyPair(data.get(f"{name}.crt", b""), data.get(f"{name}.key", b""))
+
+
+def _time_left(pair: "KeyPair") -> timedelta:
+    expiry = pair.expiry()
+    return expiry - datetime.now(UTC) if expiry else timedelta(0)
