@@ -9,7 +9,7 @@ IMAGE = $(or $(IMG),tkm:0.1.0)
 export IMG OVERLAY KUBECTL FORCE
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test e2e bench gpu-check generate lock build docker-build docker-push install uninstall deploy undeploy build-installer
+.PHONY: help demo test e2e bench chaos gpu-check generate lock build docker-build docker-push install uninstall deploy undeploy build-installer
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
@@ -25,6 +25,9 @@ e2e: .venv/ready ## Install on two real nodes and test there; needs root
 
 bench: .venv/ready ## Measure speed and memory beside the peers; ARGS=--help lists the suites
 	@$(NOX) -s bench -- $(ARGS)
+
+chaos: .venv/ready ## Survive a thousand seeded faults; as root, full disks and overlays too
+	@$(NOX) -s chaos -- $(ARGS)
 
 gpu-check: .venv/ready ## On a host with a GPU: launch a kernel from a pushed and pulled cache
 	@$(NOX) -s gpu-check

@@ -45,6 +45,11 @@ def bench(session):
     python(session, "-m", "benchmarks", *session.posargs)
 
 
+@nox.session
+def chaos(session):
+    python(session, "-m", "harness.chaos", *session.posargs)
+
+
 @nox.session(name="gpu-check")
 def gpu_check(session):
     python(session, "-m", "harness.gpu_check")

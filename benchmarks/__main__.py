@@ -1,12 +1,14 @@
 """Runs the benchmarks, and keeps their figures in build/benchmarks."""
 
 import argparse
+import contextlib
 import importlib
 import json
 
+from benchmarks import chart
 from harness.generate import ROOT
 
-SUITES = ("library", "images")
+SUITES = ("library", "images", "node", "fleet")
 RESULTS = ROOT / "build/benchmarks"
 
 parser = argparse.ArgumentParser("make bench ARGS=")
@@ -23,3 +25,5 @@ for suite in options.suites or SUITES:
     print(f"== {suite}", flush=True)
     figures = importlib.import_module(f"benchmarks.{suite}").run(options)
     (RESULTS / f"{suite}.json").write_text(json.dumps(figures, indent=2))
+with contextlib.suppress(FileNotFoundError, KeyError):  # it takes the first three suites, whole
+    chart.draw(RESULTS)

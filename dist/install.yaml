@@ -1134,7 +1134,6 @@ spec:
             type: object
           status:
             default:
-              caches: {}
               gpus: []
             description: What the agent found.
             properties:

@@ -67,7 +67,8 @@ def test_one_build_makes_a_signed_cache_that_hits_on_both_kinds_of_gpu(cluster, 
 def test_a_server_whose_kernel_differs_on_each_run_fails_its_proof(cluster, tenant):
     # A kernel's line number is part of its key.
     unsteady = SERVER.replace("/files/matmuls.py", "/tmp/moved.py")
-    setup = "import time; open('/tmp/moved.py', 'w').write('\\n' * (int(time.time()) % 10000) + open('/files/matmuls.py').read())"
+    setup = "import time\nblank = '\\n' * (int(time.time()) % 10000)\n"
+    setup += "open('/tmp/moved.py', 'w').write(blank + open('/files/matmuls.py').read())"
     server = tenant.container("server", ["python3", "-c", setup + unsteady]) | {
         "readinessProbe": {"httpGet": {"port": 8000}}
     }

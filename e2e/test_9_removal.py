@@ -25,7 +25,8 @@ def test_undeploy_waits_for_pods_and_is_then_clean(cluster, tenant, cuda_cache):
     tenant.delete_pods()
     cluster.run("make", "undeploy")
 
-    kinds = "namespaces,crds,clusterroles,clusterrolebindings,csidrivers,validatingadmissionpolicies,mutatingwebhookconfigurations"
+    kinds = "namespaces,crds,clusterroles,clusterrolebindings,csidrivers,"
+    kinds += "validatingadmissionpolicies,mutatingwebhookconfigurations"
     assert cluster.get(kinds, "-l", "app.kubernetes.io/name=tkm")["items"] == []
     for node in cluster.machines.values():
         assert node.tkm_mounts() == node.in_store("trees") == node.in_store("volumes") == []

@@ -1,12 +1,14 @@
 """The operator and agents, as separate processes."""
 
 import json
+import os
 import socket
 import sys
 import urllib.request
 from pathlib import Path
 
 from harness.kubelet import pod_volume
+from harness.scrape import total
 from tkm._files import remove_tree
 from tkm.agent.csi.driver import socket_path
 from tkm.agent.mounts import unmount
@@ -50,6 +52,21 @@ class Daemon:
     def metrics(self):
         with urllib.request.urlopen(f"http://127.0.0.1:{self._metrics_port}/metrics") as response:
             return response.read().decode()
+
+    def metric(self, name, **labels):
+        return total(self.metrics(), name, **labels)
+
+    def cpu_seconds(self):
+        return sum(map(int, self._proc("stat").rpartition(")")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
+
+    def megabytes(self, field="VmRSS"):
+        return int(self._proc("status").partition(f"{field}:")[2].split()[0]) / 1024
+
+    def open_files(self):
+        return sorted(str(each.resolve()) for each in Path(f"/proc/{self.process.pid}/fd").iterdir())
+
+    def _proc(self, name):
+        return Path(f"/proc/{self.process.pid}/{name}").read_text()
 
     def __enter__(self):
         return self.start()

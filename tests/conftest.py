@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from harness.needs import needs
+from harness.needs import needs, sample_data
 from harness.private_registry import private_registry
 from harness.proxy import FaultProxy
 from harness.registry import crane_registry
@@ -133,7 +133,4 @@ def image(registry, repository):
 
 @pytest.fixture(scope="session")
 def samples():
-    """Third parties' images and CRDs, which are kept beside the checkout and not in it."""
-    path = Path(__file__).parents[2] / "shared/data"
-    needs(path.is_dir(), f"the sample data at {path}")
-    return path
+    return sample_data()

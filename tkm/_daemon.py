@@ -1,6 +1,7 @@
 """What the operator's and the agent's processes share: flags, logging, signals and exit codes."""
 
 import argparse
+import asyncio
 import json
 import logging
 import os
@@ -14,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector
 
 from tkm import __version__
 from tkm._config import Config, Logging
@@ -93,6 +94,10 @@ async def _connect_and_serve(
 ) -> None:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
+    loop = asyncio.get_running_loop()
+    Gauge("asyncio_tasks", "Tasks on the event loop.", registry=registry).set_function(
+        lambda: len(asyncio.all_tasks(loop))
+    )
     with ExitStack() as stack:
         async with Client.from_environment(field_manager=program, kubeconfig=flags.kubeconfig) as client:
             probes = None if flags.health_probe_bind_address == "0" else flags.health_probe_bind_address

@@ -4,14 +4,12 @@ import subprocess
 
 import pytest
 
+from harness.opaque import push_files
 from harness.scrape import total
-from harness.workloads import tkm
 
 
-async def megabyte_cache(rig, name, tmp_path):
-    (tmp_path / name).mkdir()
-    (tmp_path / name / name).write_bytes(os.urandom(1 << 20))
-    tkm("push", f"{rig.direct_image}-{name}", "--opaque", f"data:DATA={tmp_path / name}", "--target=cuda:90")
+async def megabyte_cache(rig, name):
+    await push_files(f"{rig.direct_image}-{name}", {name: os.urandom(1 << 20)})
     return await rig.apply(name, cacheImage=f"{rig.image}-{name}")
 
 
@@ -19,16 +17,16 @@ def held(agent):
     return sorted(path.name for path in agent.store.glob("trees/*/files/*"))
 
 
-async def test_a_pod_displaces_the_least_recently_used_tree_that_no_pod_holds(rig, tmp_path):
+async def test_a_pod_displaces_the_least_recently_used_tree_that_no_pod_holds(rig):
     rig.start_operator()
     agent = await rig.start_agent(config={"agent": {"storeSize": "3.5Mi"}})
     for name in "abc":
-        await rig.delivered(await megabyte_cache(rig, name, tmp_path))
+        await rig.delivered(await megabyte_cache(rig, name))
     await rig.volume(agent, "a")
     for name in "cb":
         await (await rig.volume(agent, name)).unpublish()
 
-    await rig.condition(await megabyte_cache(rig, "d", tmp_path), "Degraded", "StoreFull")
+    await rig.condition(await megabyte_cache(rig, "d"), "Degraded", "StoreFull")
     assert held(agent) == ["a", "b", "c"], "fetching ahead displaces nothing current"
     assert os.listdir((await rig.volume(agent, "d")).path) == ["d"]
 
@@ -40,18 +38,18 @@ async def test_a_pod_displaces_the_least_recently_used_tree_that_no_pod_holds(ri
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it mounts a small disk")
-async def test_a_full_disk_gives_cold_starts_and_a_condition_until_there_is_room(rig, tmp_path):
+async def test_a_full_disk_gives_cold_starts_and_a_condition_until_there_is_room(rig):
     (store := rig.home / "node-1/store").mkdir(parents=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", store], check=True)
     try:
         rig.start_operator()
         agent = await rig.start_agent()
-        await rig.delivered(await megabyte_cache(rig, "old", tmp_path))
+        await rig.delivered(await megabyte_cache(rig, "old"))
         with contextlib.suppress(OSError):
             (store / "ballast").write_bytes(bytes(8 << 20))
 
         assert os.listdir((await rig.volume(agent, "old")).path) == []
-        await rig.condition(cache := await megabyte_cache(rig, "new", tmp_path), "Degraded", "DiskFull")
+        await rig.condition(cache := await megabyte_cache(rig, "new"), "Degraded", "DiskFull")
         assert "DiskFull" in await rig.note("ColdStart")
 
         (store / "ballast").unlink()

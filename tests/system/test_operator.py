@@ -153,3 +153,17 @@ async def test_a_silent_registry_holds_up_neither_other_caches_nor_a_withdrawal(
     await rig.status(await rig.apply("withdrawn", validateSignature=True), lambda status: not status.digest)
 
     assert not (await rig.condition(stuck[-1], "Ready", "Resolving")).holds, "all that was before any timeout"
+
+
+async def test_the_last_key_of_a_map_can_be_taken_away(rig):
+    rig.push()
+    rig.start_operator()
+    await rig.start_agent(labels={"pool": "gpu"})
+    await rig.delivered(await rig.apply(nodeSelector={"pool": "gpu"}))
+    await rig.delivered(cache := await rig.apply(nodeSelector={}))
+    await rig.client.delete(cache)
+
+    async def is_empty():
+        return (await rig.client.get(TritonKernelCacheNodeStatus, "node-1")).status.caches == {}
+
+    await eventually(is_empty)

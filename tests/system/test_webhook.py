@@ -71,7 +71,7 @@ async def test_every_metric_that_the_alerts_and_the_dashboard_name_is_served(rig
         {"name": "dashboard", "rules": [{"record": f"panel_{at}", "expr": query} for at, query in enumerate(queries)]}
     )
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": groups}))
-    needs(shutil.which("promtool"), "Debian's package promtool")
+    needs(shutil.which("promtool"), "promtool, from Debian's package prometheus")
     subprocess.run(["promtool", "check", "rules", tmp_path / "rules.yaml"], check=True)
 
     expressions = " ".join(rule["expr"] for group in groups for rule in group["rules"])

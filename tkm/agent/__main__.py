@@ -63,7 +63,7 @@ class _Extend(argparse.Action):
         setattr(flags, self.dest, [*(earlier if isinstance(earlier, list) else ()), *values])
 
 
-def main() -> None:
+def _flags() -> Flags:
     flags = Flags("tkm-agent", "Fetches the kernel caches that fit this node, and gives them to pods.", ":9808")
     flags.flag("--node-name", "this node's name", os.environ.get("NODE_NAME") or socket.gethostname().lower())
     flags.flag("--store-dir", "where caches are kept", "/var/lib/tkm", type=Path)
@@ -77,7 +77,11 @@ def main() -> None:
     )
     flags.flag("--heartbeat-period", "how often to show life by a Lease; 0 in the DaemonSet", "10s", type=_seconds)
     flags.flag("--selinux-context", "the SELinux label to mount volumes with")
-    run(flags, _serve)
+    return flags
+
+
+def main() -> None:
+    run(_flags(), _serve)
 
 
 if __name__ == "__main__":

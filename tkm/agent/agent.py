@@ -154,7 +154,8 @@ class Agent:
     async def _keep_tidy(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._untidy.wait(), _TIDY_SECONDS)
+                async with asyncio.timeout(_TIDY_SECONDS):
+                    await self._untidy.wait()
             self._untidy.clear()
             store = self._store
             for chore in (

@@ -83,7 +83,8 @@ class Observer:
                 self._shipment_of.cache_clear()
             pause = min((each.due for each in self.all()), default=float("inf")) - time.monotonic()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._arrived.wait(), min(max(pause, 0.25), 3600))
+                async with asyncio.timeout(min(max(pause, 0.25), 3600)):
+                    await self._arrived.wait()
 
     async def _look(self, observed: Observed) -> None:
         async with observed.looking:

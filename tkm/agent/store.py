@@ -31,6 +31,8 @@ FORMAT_VERSION = 1
 
 _SPARE_VIEWS = 4
 _SCRUB_SECONDS = 60
+_QUICK_TO_CHECK = 500
+"""Files. A few milliseconds' worth."""
 
 _log = Logger("tkm.agent")
 
@@ -50,6 +52,7 @@ class _Record(Model):
     kind: str
     listing: str = ""
     """A hash of the files' names, sizes and times."""
+    files: int = 0
     size: int = 0
     """On disk."""
     unsynced_in_boot: str | None = None
@@ -134,8 +137,8 @@ class Store:
         try:
             await asyncio.to_thread(make_open_directories, directory.parent, f"{directory.name}/files")
             yield tree.files
-            listing, size = await asyncio.to_thread(_survey, tree)
-            tree.record = tree.record.model_copy(update={"listing": listing, "size": size})
+            listing, files, size = await asyncio.to_thread(_survey, tree)
+            tree.record = tree.record.model_copy(update={"listing": listing, "files": files, "size": size})
             await asyncio.to_thread(_save, tree)
         except BaseException:
             self._debris.add(directory)
@@ -150,7 +153,8 @@ class Store:
         path = tree.directory / "views" / name
         async with tree.building:
             known = name in tree.views and await asyncio.to_thread(lambda: path.is_dir() and tree.files.is_dir())
-            if (not known or tree.scrubbed_at is None) and not await self._is_whole(tree):
+            is_due = not known or tree.scrubbed_at is None or tree.record.files <= _QUICK_TO_CHECK
+            if is_due and not await self._is_whole(tree):
                 raise Damaged("the node's copy of the cache was damaged, and is being fetched again")
             if not known:
                 await asyncio.to_thread(_build_view, tree, path, location)
@@ -245,14 +249,14 @@ class Store:
         self._trees[record.key] = StoredTree(directory, record, views, last_used=directory.stat().st_mtime)
 
 
-def _survey(tree: StoredTree) -> tuple[str, int]:
-    """Its listing and its size."""
-    total = size = 0  # a sum needs no sorting, and so no memory
+def _survey(tree: StoredTree) -> tuple[str, int, int]:
+    """Its listing, its number of files, and its size."""
+    total = files = size = 0  # a sum needs no sorting, and so no memory
     for path, entry in walk_files(tree.files):
         status = entry.stat(follow_symlinks=False)
         total += int.from_bytes(hashlib.sha256(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns}")).digest())
-        size += status.st_blocks * 512 // status.st_nlink
-    return f"{total % 2**128:x}", size
+        files, size = files + 1, size + status.st_blocks * 512 // status.st_nlink
+    return f"{total % 2**128:x}", files, size
 
 
 def _save(tree: StoredTree) -> None:

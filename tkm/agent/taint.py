@@ -19,7 +19,5 @@ class StartupTaint:
     async def _reconcile(self, node: Node, ctx: Context) -> None:
         others = [taint for taint in node.spec.taints if taint["key"] != self._key]
         if self._registered and len(others) < len(node.spec.taints):
-            # The list is replaced whole, so the version guards others' taints.
-            unchanged = {"resourceVersion": node.metadata.resource_version}
-            await ctx.client.patch(node, {"metadata": unchanged, "spec": {"taints": others}})
+            await ctx.client.patch(node, {"spec": {"taints": others}}, if_unchanged=True)
             ctx.log.info("lifted the start-up taint", taint=self._key)

@@ -9,7 +9,7 @@ from tkm.api import TritonKernelCache, TritonKernelCacheCluster, TritonKernelCac
 from tkm.api._cache import AnyCache, CacheStatus, MissCounts, NodeCounts, PodCounts
 from tkm.cli.cluster import connected
 from tkm.cli.session import Session
-from tkm.kube import Client, Condition, Forbidden, NotFound, Resource, find_condition
+from tkm.kube import Client, Condition, Forbidden, NotFound, Resource
 
 R = TypeVar("R", bound=Resource)
 
@@ -65,7 +65,7 @@ def _row(cache: AnyCache) -> list[object]:
     nodes, pods, ready = (
         status.nodes or NodeCounts(),
         status.pods or PodCounts(),
-        find_condition(status.conditions, "Ready"),
+        cache.condition("Ready"),
     )
     about = (
         cache.metadata.namespace or "(cluster)",

@@ -15,7 +15,7 @@ from tkm.api._cache import CacheSpec, TritonKernelCache
 from tkm.api._core import Namespace, NodeMetadata
 from tkm.controllers.build_jobs import BUILD_LABEL, BuildPod, Job, Progress, job_name, new_job, progress_of
 from tkm.controllers.build_status import advanced, recorded, stamped, step_of, summed_up
-from tkm.informers import Cache, Index, Scope
+from tkm.informers import Cache, Scope
 from tkm.kube import (
     AlreadyExists,
     ApiError,
@@ -37,13 +37,6 @@ from tkm.runtime import Context, Controller, Requeue, changed
 _CREATED_BY = "tkm.io/created-by-build"
 _LOOK_AGAIN = Requeue(after=3)
 _OURS = Scope(labels=LabelSelector(match_expressions=(LabelRequirement(key=BUILD_LABEL, operator="Exists"),)))
-
-
-def _owners(obj: Resource) -> list[str]:
-    return [owner.uid for owner in obj.metadata.owner_references if owner.controller]
-
-
-_JOBS_OF, _PODS_OF = Index(Job, _owners), Index(BuildPod, _owners)
 
 
 class _Event(Resource, api_version="v1", kind="Event"):
@@ -102,9 +95,9 @@ class BuildReconciler:
         job = ctx.cache.get(Job, job_name(build, step), namespace=build.metadata.namespace)
         if job is None:
             return await self._start(build, step, template, ctx)
-        if _owners(job) != [build.metadata.uid]:
+        if job not in ctx.cache.owned(Job, build):
             return Progress("Failed", "JobNameTaken", f"the Job {job.metadata.name} is not this build's: delete it")
-        progress = progress_of(job, ctx.cache.lookup(_PODS_OF, job.metadata.uid))
+        progress = progress_of(job, ctx.cache.owned(BuildPod, job))
         if progress.reason == "PodGone" and not await ctx.client.list(
             BuildPod, namespace=job.metadata.namespace, labels={"batch.kubernetes.io/controller-uid": job.metadata.uid}
         ):
@@ -145,8 +138,8 @@ async def _clear_away(build: Build, status: BuildStatus, ctx: Context) -> None:
     """The Jobs of earlier specs go, and at the end all but the one whose pod is to be looked at."""
     steps = ["publish", *(f"{target.name}-{step}" for target in status.targets for step in ("compile", "prove"))]
     kept = set() if status.finished_at else {job_name(build, step) for step in steps}
-    for job in ctx.cache.lookup(_JOBS_OF, build.metadata.uid):
-        pods = ctx.cache.lookup(_PODS_OF, job.metadata.uid)
+    for job in ctx.cache.owned(Job, build):
+        pods = ctx.cache.owned(BuildPod, job)
         if job.metadata.name not in kept and not any(pod.metadata.name == status.pod for pod in pods):
             await ctx.client.delete(job)
 
@@ -166,25 +159,22 @@ async def _update_cache(build: Build, status: BuildStatus, ctx: Context) -> Cond
     elif existing.metadata.annotations.get(_CREATED_BY) != build.metadata.name:
         advice = f"the cache {name} was not created by this build, and is left alone: point it at {wanted.cache_image}"
         return Condition.of("CacheUpdated", False, "NotCreatedByBuild", advice)
-    elif not any(each.type == "CacheUpdated" and each.holds for each in status.conditions):
+    elif not build.holds("CacheUpdated"):
         # Once for each build, so that a rollback by hand stands, as do signers and secrets added since.
         change = {
             key: value
             for key, value in wanted.to_json().items()
             if key != "imagePullSecrets" or not existing.spec.image_pull_secrets
         }
-        await ctx.client.patch(existing, {"metadata": {"uid": existing.metadata.uid}, "spec": change})
+        await ctx.client.patch(existing, {"spec": change}, if_unchanged=True)
     return Condition.of("CacheUpdated", True, "Updated", f"the cache {name} was set to {status.digest}")
 
 
 def build_controller(config: Config, helper: Helper) -> Controller[Any]:
     def its_build(pod: BuildPod, cluster: Cache) -> list[Key]:
-        jobs = (
-            cluster.get(Job, owner.name, namespace=pod.metadata.namespace) for owner in pod.metadata.owner_references
-        )
-        return [
-            Key(owner.name, pod.metadata.namespace) for job in jobs if job for owner in job.metadata.owner_references
-        ]
+        owner, namespace = pod.controller_of_kind(Job), pod.metadata.namespace
+        job = owner and cluster.get(Job, owner.name, namespace=namespace)
+        return [Key(build.name, namespace)] if job and (build := job.controller_of_kind(Build)) else []
 
     def builds_naming(cache: TritonKernelCache, cluster: Cache) -> list[Build]:
         return [
@@ -200,6 +190,4 @@ def build_controller(config: Config, helper: Helper) -> Controller[Any]:
         .watches(TritonKernelCache, builds_naming, when=changed(lambda cache: cache.metadata.uid))
         .reads(NodeMetadata)
         .reads(Namespace)
-        .indexes(_JOBS_OF)
-        .indexes(_PODS_OF)
     )

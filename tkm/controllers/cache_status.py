@@ -10,7 +10,7 @@ from tkm.api._node_status import CacheOnNode
 from tkm.controllers.fleet import Fleet
 from tkm.controllers.resolver import Resolution
 from tkm.controllers.usage import Use, add_up
-from tkm.kube import Condition, find_condition, stamp_conditions
+from tkm.kube import Condition, stamp_conditions
 
 _NODES_NAMED = 3
 
@@ -57,7 +57,7 @@ def status_of(cache: AnyCache, resolution: Resolution, fleet: Fleet, uses: Itera
 def _is_news(cache: AnyCache, resolution: Resolution) -> bool:
     if resolution.failures or not (resolution.resolved.holds and resolution.revisions):
         return False
-    before = find_condition(cache.status.conditions if cache.status else (), "Resolved")
+    before = cache.condition("Resolved")
     noted = cache.status and before and before.holds and (cache.status.digest, before.observed_generation)
     return noted != (resolution.revisions[0].digest, cache.metadata.generation)
 

@@ -9,11 +9,11 @@ from tkm.api._cache import AnyCache
 from tkm.controllers.trust import MISCONFIGURED
 from tkm.oci.signing.verify import REFUSALS
 
-_STATES: dict[str, Callable[[set[str]], bool]] = {
-    "ready": lambda true: "Ready" in true,
-    "not_ready": lambda true: "Ready" not in true,
-    "unresolved": lambda true: "Resolved" not in true,
-    "degraded": lambda true: "Degraded" in true,
+_STATES: dict[str, Callable[[AnyCache], bool]] = {
+    "ready": lambda cache: cache.holds("Ready"),
+    "not_ready": lambda cache: not cache.holds("Ready"),
+    "unresolved": lambda cache: not cache.holds("Resolved"),
+    "degraded": lambda cache: cache.holds("Degraded"),
 }
 
 
@@ -29,6 +29,5 @@ class OperatorMetrics:
             self.caches.labels(state).set_function(partial(_count, caches, holds))
 
 
-def _count(caches: Callable[[], Iterable[AnyCache]], holds: Callable[[set[str]], bool]) -> int:
-    conditions = (cache.status.conditions if cache.status else () for cache in caches())
-    return sum(holds({condition.type for condition in each if condition.holds}) for each in conditions)
+def _count(caches: Callable[[], Iterable[AnyCache]], is_so: Callable[[AnyCache], bool]) -> int:
+    return sum(map(is_so, caches()))

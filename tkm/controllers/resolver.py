@@ -15,7 +15,7 @@ from tkm.controllers.lookup import Lookup
 from tkm.controllers.metrics import OperatorMetrics
 from tkm.controllers.pull_secrets import Login, PullSecrets
 from tkm.controllers.trust import MISCONFIGURED, Policy
-from tkm.kube import Condition, Key, Logger, find_condition
+from tkm.kube import Condition, Key, Logger
 from tkm.oci.client import Registries
 from tkm.oci.errors import AccessDenied, BadReference, ImageNotFound, RegistryUnavailable
 from tkm.oci.reference import Reference, parse_reference
@@ -197,7 +197,7 @@ class Resolver:
         spec, status, trusted = cache.spec, cache.status, self._trusted(cache, delivered)
         if not (status and trusted and status.observed_generation == cache.metadata.generation):
             return None
-        resolved = find_condition(status.conditions, "Resolved")
+        resolved = cache.condition("Resolved")
         if not (
             resolved and resolved.holds and resolved.message.endswith(trusted[0].digest) and trusted[0] is delivered[0]
         ):

@@ -56,6 +56,10 @@ class Cache:
     def lookup(self, index: Index[R], value: Hashable, *, namespace: str | None = None) -> Objects[R]:
         return self._store(index.kind).lookup(index, value, namespace)
 
+    def owned(self, kind: type[R], owner: Resource) -> Objects[R]:
+        """Those of `kind` that `owner` controls. The first call for a kind indexes it."""
+        return self._store(kind).controlled_by(owner.metadata.uid)
+
     def _store(self, kind: type[R]) -> Store[R]:
         try:
             return self._stores[kind]

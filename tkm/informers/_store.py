@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, cast
 
-from tkm.kube import Key, Logger
+from tkm.kube import Key, Logger, Resource
 from tkm.kube._resource import R
 
 _log = Logger("tkm.informers")
@@ -16,6 +16,9 @@ class Index(Generic[R]):
 
     kind: type[R]
     values: Callable[[R], Iterable[Hashable]]
+
+
+_BY_CONTROLLER = Index(Resource, lambda obj: [owner.uid for owner in obj.metadata.owner_references if owner.controller])
 
 
 class _Buckets(Generic[R]):
@@ -74,6 +77,10 @@ class Store(Generic[R]):
         if index not in self._indexes:
             raise LookupError(f"this index of {index.kind.__name__} was not declared: pass it to indexes()")
         return [self._objects[key] for key in self._indexes[index].keys.get((value, namespace), ())]
+
+    def controlled_by(self, uid: str) -> "Objects[R]":
+        self.add_index(index := cast("Index[R]", _BY_CONTROLLER))
+        return self.lookup(index, uid)
 
     def _put(self, key: Key, obj: R) -> None:
         self._objects[key] = obj

@@ -1,6 +1,7 @@
 """The typed front door to the API server."""
 
 import builtins
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, cast
@@ -140,11 +141,36 @@ class Client:
         patch: Mapping[str, Any] | Sequence[Mapping[str, Any]],
         *,
         subresource: str | None = None,
+        if_unchanged: bool = False,
     ) -> R:
-        """A mapping is a merge patch, and a list a JSON Patch."""
+        """A mapping is a merge patch, and a list a JSON Patch.
+
+        With `if_unchanged` it raises `Conflict` unless the object is still as in `obj`. Use that to replace a list.
+        """
+        if if_unchanged:
+            version = obj.metadata.resource_version
+            if isinstance(patch, Mapping):
+                patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
+            else:
+                patch = [*patch, {"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
         flavour = "merge-patch" if isinstance(patch, Mapping) else "json-patch"
         path = _path(obj) + (f"/{subresource}" if subresource else "") + self._as_manager
         return await self._write(obj, "PATCH", path, patch, f"application/{flavour}+json")
+
+    async def add_finalizer(self, obj: R, finalizer: str) -> R:
+        """Raises `Conflict` if the object has changed, which also keeps it off one whose deletion has just begun."""
+        if finalizer in obj.metadata.finalizers:
+            return obj
+        return await self.patch(
+            obj, {"metadata": {"finalizers": [*obj.metadata.finalizers, finalizer]}}, if_unchanged=True
+        )
+
+    async def remove_finalizer(self, obj: Resource, finalizer: str) -> None:
+        """Does nothing if it or the object is gone. Raises `Conflict` if the object has changed."""
+        if finalizer in obj.metadata.finalizers:
+            others = [each for each in obj.metadata.finalizers if each != finalizer]
+            with contextlib.suppress(NotFound):
+                await self.patch(obj, {"metadata": {"finalizers": others}}, if_unchanged=True)
 
     async def delete(self, obj: Resource) -> bool:
         """Deletes the object, and in the background what it owns. False if it was gone already.

@@ -1,5 +1,6 @@
 """The base of every model: camelCase on the wire, and immutable all the way down."""
 
+import operator
 from collections.abc import Collection
 from enum import Enum
 from typing import Any, Literal, NoReturn, get_args, get_origin
@@ -96,6 +97,8 @@ class Model(BaseModel):
         ]
         for field in unfrozen:
             field.metadata = [*field.metadata, _FREEZE]
+            if field.default == {} and field.exclude_if is None:
+                field.exclude_if = operator.not_  # applying {} over a map that had keys makes the server store null
             field.default = _freeze(field.default)
             if field.default_factory is not None:
                 field.validate_default = True

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 from urllib.parse import quote
 
-from tkm.kube._meta import Key, ObjectMeta, OwnerReference
+from tkm.kube._meta import Condition, Key, ObjectMeta, OwnerReference, find_condition
 from tkm.kube._model import Json, Model
 
 
@@ -38,6 +38,9 @@ class ResourceType:
         if self.namespaced and not namespace:
             raise ValueError(f"{self.kind} {name!r} needs a namespace")
         return f"{self.collection_path(namespace)}/{_segment(name)}"
+
+    def is_of(self, owner: OwnerReference) -> bool:
+        return (owner.api_version.rpartition("/")[0], owner.kind) == (self.group, self.kind)
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
@@ -90,6 +93,12 @@ class Resource(Model):
     def key(self) -> Key:
         return Key(self.metadata.name, self.metadata.namespace)
 
+    def controller_of_kind(self, kind: "type[Resource]") -> OwnerReference | None:
+        """The owner that controls this object, if it is a `kind`."""
+        return next(
+            (owner for owner in self.metadata.owner_references if owner.controller and type_of(kind).is_of(owner)), None
+        )
+
     def to_json(self) -> Json:
         served_as = self.resource_type
         return {"apiVersion": served_as.api_version, "kind": served_as.kind, **super().to_json()}
@@ -128,6 +137,14 @@ class ResourceWithStatus(Resource, Generic[S]):
     """A kind with a status subresource: `class Quota(ResourceWithStatus[QuotaStatus], api_version=...)`."""
 
     status: S | None = None
+
+    def condition(self, type: str) -> Condition | None:
+        """From the status's field `conditions`, if it has one."""
+        return find_condition(getattr(self.status, "conditions", ()), type)
+
+    def holds(self, type: str) -> bool:
+        """Whether that condition is true."""
+        return (condition := self.condition(type)) is not None and condition.holds
 
 
 def type_of(kind: type[Resource]) -> ResourceType:

@@ -52,14 +52,18 @@ def _delivery(text: str) -> str:
     return text
 
 
-def main() -> None:
+def _flags() -> Flags:
     flags = Flags("tkm-operator", "Resolves kernel caches, and tells the nodes' agents what to trust.", ":8081")
     flags.switch("--leader-elect", "let only one replica work at a time", "false")
     flags.flag("--webhook-bind-address", "for the webhook that gives labelled pods their cache; 0 is off", "0")
     flags.flag("--webhook-cert-path", "a directory with tls.crt and tls.key; else it keeps its own", type=Path)
     flags.flag("--delivery", "how labelled pods get their cache unless they say: csi or init", "csi", type=_delivery)
     flags.flag("--helper-image", "TKM's image, for init containers and builds; by default this pod's")
-    run(flags, _serve)
+    return flags
+
+
+def main() -> None:
+    run(_flags(), _serve)
 
 
 if __name__ == "__main__":

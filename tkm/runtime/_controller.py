@@ -128,8 +128,7 @@ class Controller(Generic[R]):
             return [
                 Key(owner.name, obj.metadata.namespace if ours.namespaced else None)
                 for owner in obj.metadata.owner_references
-                if (any_owner or owner.controller)
-                and (owner.api_version.rpartition("/")[0], owner.kind) == (ours.group, ours.kind)
+                if (any_owner or owner.controller) and ours.is_of(owner)
             ]
 
         return self.watches(kind, owners, scope=scope, when=when)

@@ -124,9 +124,7 @@ class CertificateKeeper:
     async def _store(self, stored: _Secret | None, data: Mapping[str, bytes], ctx: Context) -> None:
         encoded = {name: base64.b64encode(value).decode() for name, value in data.items()}
         if stored:
-            await ctx.client.patch(
-                stored, {"metadata": {"resourceVersion": stored.metadata.resource_version}, "data": encoded}
-            )
+            await ctx.client.patch(stored, {"data": encoded}, if_unchanged=True)
             return
         try:
             await ctx.client.create(

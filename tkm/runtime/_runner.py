@@ -17,7 +17,6 @@ from tkm.runtime._context import Context, SharedStatuses
 from tkm.runtime._controller import Controller, Requeue, Source, TerminalError
 from tkm.runtime._election import LeadershipLost
 from tkm.runtime._events import Recorder
-from tkm.runtime._finalizer import add_finalizer, remove_finalizer
 from tkm.runtime._metrics import Metrics, QueueMetrics
 from tkm.runtime._own_writes import OwnWrites, UnseenWrites
 from tkm.runtime._queue import REPLAY_PRIORITY, QueueShutDown, WorkQueue
@@ -171,10 +170,10 @@ class Runner(Generic[R]):
             if obj.metadata.deletion_timestamp is not None:
                 requeue = _checked(await cleanup(obj, ctx)) if held else None
                 if held and requeue is None:
-                    await remove_finalizer(self._client, obj, finalizer)
+                    await self._client.remove_finalizer(obj, finalizer)
                 return requeue
             if not held:  # before the first side effect, or a quick delete would skip the clean-up
-                obj = await add_finalizer(self._client, obj, finalizer)
+                obj = await self._client.add_finalizer(obj, finalizer)
         return _checked(await controller._reconcile(obj, ctx))
 
     def _failed(self, key: Key, priority: int, ctx: Context, error: BaseException) -> None:

@@ -49,7 +49,6 @@ spec:
             type: object
             default:
               gpus: []
-              caches: {}
             properties:
               gpus:
                 description: Each kind of GPU in the node.

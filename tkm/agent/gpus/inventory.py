@@ -90,8 +90,7 @@ class Inventory:
     async def follow(self, node_changed: asyncio.Event) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(
-                    node_changed.wait(), _REFRESH_SECONDS if self.latest.host.gpus else _RETRY_SECONDS
-                )
+                async with asyncio.timeout(_REFRESH_SECONDS if self.latest.host.gpus else _RETRY_SECONDS):
+                    await node_changed.wait()
             node_changed.clear()
             await self.refresh()

@@ -1,0 +1,176 @@
+"""The real operator and API server, with many nodes that one process simulates through the agent's reporting code."""
+
+import asyncio
+import contextlib
+import resource
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import uvloop
+from prometheus_client.parser import text_string_to_metric_families
+
+from harness.daemons import CRDS, Operator
+from harness.opaque import push_files
+from harness.registry import crane_registry
+from tkm.agent.gpus.inventory import discover
+from tkm.agent.pod_reports import PodReports
+from tkm.agent.report import report_on, reporter
+from tkm.api import TritonKernelCache, TritonKernelCacheDelivery, TritonKernelCacheNodeStatus, TritonKernelCacheReport
+from tkm.api._core import Node
+from tkm.api._names import AGENT_LABELS
+from tkm.informers import Informer
+from tkm.kube import ObjectMeta, Resource
+from tkm.runtime import Manager, Trigger
+from tkm.testing import ControlPlane, eventually
+
+GPU = discover(simulate=["cuda:90:NVIDIA H100 80GB HBM3"])
+QUIET_SECONDS = 20
+
+
+class SimulatedNode:
+    """It has the agent's four watches. A pull takes a second, and fetches nothing."""
+
+    def __init__(self, client, name, fleet):
+        self.manager, self._fleet, self._news, self._pulled = Manager(client, sync_timeout=None), fleet, Trigger(), {}
+        self._deliveries = self.manager.informer(TritonKernelCacheDelivery)
+        self._deliveries.subscribe(lambda _: self._news.fire())
+        self.manager.add(reporter(name, self._report, self._news))
+        self.manager.add(PodReports(name, list).controller)
+        for informer in self.manager._informers.all():
+            informer.subscribe(lambda _: fleet.events.update([name]))
+
+    def _report(self, node):
+        return report_on(node, self._deliveries.store.list(), GPU, None, self._holds)
+
+    def _holds(self, order):
+        name = order.delivery.spec.cache.name
+        if name == "new" and name not in self._pulled:
+            self._pulled[name] = False
+            asyncio.get_running_loop().call_later(1, lambda: (self._pulled.update(new=True), self._news.fire()))
+        return self._pulled.get(name, True)
+
+
+class Fleet:
+    def __init__(self, plane, client, registry):
+        self.plane, self.client, self.registry, self.events = plane, client, registry, Counter()
+
+    async def add_cache(self, name):
+        await push_files(image := f"{self.registry}/{name}:v1", {"file": name.encode()})
+        metadata = ObjectMeta(name=name, namespace="default")
+        await self.client.create(TritonKernelCache(metadata=metadata, spec={"cacheImage": image}))
+
+    async def add_node(self, name, stack):
+        labels = {f"example.com/label-{number}": name for number in range(60)}  # as feature discovery leaves
+        await self.client.create(Node(metadata=ObjectMeta(name=name, labels=labels)))
+        pod = {"metadata": {"name": name, "labels": AGENT_LABELS}}
+        pod["spec"] = {"nodeName": name, "containers": [{"name": "agent", "image": "tkm"}]}
+        pod = await self.client.request("POST", path := "/api/v1/namespaces/default/pods", pod)
+        pod["status"] = {"conditions": [{"type": "Ready", "status": "True"}]}
+        await self.client.request("PUT", f"{path}/{name}/status", pod)
+        client = await stack.enter_async_context(self.plane.client("tkm-agent"))
+        node = SimulatedNode(client, name, self)
+        stack.callback(asyncio.create_task(node.manager.run()).cancel)
+        await node.manager.leading()
+
+    async def writes(self):
+        """By the server's own count."""
+        exposition, counts = await asyncio.to_thread(self.plane.kubectl, "get", "--raw", "/metrics"), Counter()
+        lines = "\n".join(line for line in exposition.splitlines() if line.startswith("apiserver_request_total"))
+        for family in text_string_to_metric_families(lines):
+            for sample in family.samples:
+                if sample.labels["verb"] in ("POST", "PUT", "PATCH", "APPLY", "DELETE"):
+                    counts[sample.labels["resource"].removeprefix("tritonkernel")] += int(sample.value)
+        return counts
+
+    @contextlib.asynccontextmanager
+    async def counting_writes(self):
+        before, during = await self.writes(), {}
+        yield during
+        during |= await self.writes() - before
+
+
+async def measure(plane, client, registry, operator, nodes, caches, stack):
+    fleet, figures = Fleet(plane, client, registry), {}
+    watched = Informer(client, TritonKernelCache)
+    stack.callback(asyncio.create_task(watched.run()).cancel)
+
+    def warm(count):
+        return (
+            sum(bool(each.holds("Ready") and each.status.nodes.ready == nodes) for each in watched.store.list())
+            == count
+        )
+
+    for number in range(caches):
+        await fleet.add_cache(f"cache-{number}")
+    await eventually(lambda: sum(each.holds("Resolved") for each in watched.store.list()) == caches, timeout=120)
+    for start in range(0, nodes, 10):
+        await asyncio.gather(*(fleet.add_node(f"node-{number}", stack) for number in range(start, start + 10)))
+    await eventually(lambda: warm(caches), timeout=600)
+    await asyncio.sleep(3)
+
+    async with fleet.counting_writes() as figures["writes when idle"]:
+        await asyncio.sleep(QUIET_SECONDS)
+
+    moments, reports = {}, Informer(client, Reports)
+    stack.callback(asyncio.create_task(reports.run()).cancel)
+    await reports.synced()
+    reports.subscribe(lambda _: moments.update(report=time.monotonic()))
+    watched.subscribe(lambda _: moments.update(status=time.monotonic()))
+    async with fleet.counting_writes() as figures["writes for a new cache"]:
+        cpu, started = operator.cpu_seconds(), time.monotonic()
+        await fleet.add_cache("new")
+        await eventually(lambda: warm(caches + 1), timeout=600)
+    figures["seconds for a new cache"] = moments["status"] - started
+    figures["seconds from the last report to Ready"] = moments["status"] - moments["report"]
+    figures["operator's CPU ms per report"] = (
+        1000 * (operator.cpu_seconds() - cpu) / figures["writes for a new cache"]["cachenodestatuses"]
+    )
+
+    fleet.events.clear()
+    for number in range(50):
+        volume = {"name": "v", "cacheName": "new", "delivery": "ns.default.new", "state": "Warm"}
+        metadata = ObjectMeta(name=f"pod-{number}", namespace="default", labels={"tkm.io/node": "node-0"})
+        status = {"pod": "pod", "node": "node-0", "active": True, "volumes": [volume]}
+        await client.delete(await client.create(TritonKernelCacheReport(metadata=metadata, status=status)))
+    await asyncio.sleep(3)
+    figures["events for 50 pods"] = {"own node": fleet.events.pop("node-0"), "other nodes": fleet.events.total()}
+    figures["operator's peak MB"] = operator.megabytes("VmHWM")
+
+    await asyncio.to_thread(operator.stop)
+    async with fleet.counting_writes() as figures["writes after a restart"]:
+        await asyncio.to_thread(operator.start)
+        reconciled = {"name": "controller_runtime_reconcile_total", "controller": "tritonkernelcache"}
+        await eventually(lambda: operator.metric(**reconciled) > caches, timeout=120)
+        await asyncio.sleep(3)
+    figures["operator's peak MB"] = max(figures["operator's peak MB"], operator.megabytes("VmHWM"))
+    figures["bytes of a node's status"] = len(
+        (await client.get(TritonKernelCacheNodeStatus, "node-0")).model_dump_json(exclude_unset=True)
+    )
+    return figures
+
+
+class Reports(Resource, api_version="tkm.io/v1alpha1", kind="TritonKernelCacheNodeStatus", namespaced=False):
+    pass
+
+
+async def at_size(nodes, caches):
+    async with contextlib.AsyncExitStack() as stack:
+        home, plane = Path(stack.enter_context(tempfile.TemporaryDirectory())), stack.enter_context(ControlPlane())
+        plane.install_crds(CRDS)
+        registry = stack.enter_context(crane_registry(home / "registry"))
+        operator = stack.enter_context(Operator(home / "operator", plane.kubeconfig, ["--leader-elect"]))
+        client = await stack.enter_async_context(plane.client())
+        return await measure(plane, client, registry, operator, nodes, caches, stack)
+
+
+def run(options):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    figures = {}
+    for nodes, caches in [(100, 5)] + [(1000, 50)] * (not options.quick):
+        figures[str(nodes)] = uvloop.run(at_size(nodes, caches))
+        print(f"{nodes} nodes and {caches} caches")
+        for name, value in figures[str(nodes)].items():
+            print(f"  {name}: {round(value, 2) if isinstance(value, float) else value}", flush=True)
+    return figures

@@ -1,0 +1,7 @@
+# TKM's image has the library.
+ARG BASE_IMAGE=tkm:0.1.0
+FROM ${BASE_IMAGE}
+COPY __init__.py __main__.py kinds.py scheduler.py workloads.py /app/tekton_kueue/
+WORKDIR /app
+ENTRYPOINT ["python", "-m", "tekton_kueue"]
+CMD []

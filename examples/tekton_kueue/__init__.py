@@ -1,0 +1,1 @@
+"""Kueue schedules Tekton PipelineRuns."""

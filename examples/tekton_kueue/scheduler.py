@@ -1,0 +1,127 @@
+"""Holds each run until Kueue admits its Workload, and gives the quota back when the run is over."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tkm.informers import Cache
+from tkm.kube import Condition, NotFound, Resource, stamp_conditions
+from tkm.runtime import Admission, Context, Controller, Manager, Webhook
+
+from .kinds import (
+    IN_USE,
+    PENDING,
+    QUEUE_LABEL,
+    STOPPED,
+    PipelineRun,
+    PriorityClass,
+    Workload,
+    WorkloadPriorityClass,
+    WorkloadStatus,
+)
+from .workloads import BadRun, ask_the_same, workload_for
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    queue: str
+    default_requests: Mapping[str, str]
+
+    def add_to(self, manager: Manager) -> None:
+        manager.add_webhook(Webhook("/mutate-tekton-dev-v1-pipelinerun", PipelineRun, self.hold))
+        manager.add(
+            Controller(PipelineRun, self.reconcile, workers=4)
+            .owns(Workload)
+            .watches(WorkloadPriorityClass, pending_runs)
+            .watches(PriorityClass, pending_runs)
+        )
+        manager.add(Controller(Workload, release).watches(PipelineRun, lambda run, cache: cache.owned(Workload, run)))
+
+    async def hold(self, request: Admission[PipelineRun]) -> None:
+        request.draft.setdefault("spec", {})["status"] = PENDING
+        request.draft["metadata"]["labels"] = {QUEUE_LABEL: self.queue, **request.object.metadata.labels}
+
+    async def reconcile(self, run: PipelineRun, ctx: Context) -> None:
+        workload = next(iter(ctx.cache.owned(Workload, run)), None)
+        if run.metadata.deletion_timestamp or not (workload or QUEUE_LABEL in run.metadata.labels):
+            return
+        if run.ending:
+            if workload and not workload.holds("Finished"):
+                await finish(workload, run.ending, ctx)
+        elif workload and workload.holds("Evicted") and workload.holds("QuotaReserved"):
+            await stop(run, "its Workload was evicted", ctx)
+            if not run.has_started:  # one that has keeps its quota until its last tasks end
+                await hand_back_quota(workload, ctx)
+        elif run.spec.status == PENDING:
+            await self.wait_in_queue(run, workload, ctx)
+        elif not (workload and workload.holds("Admitted")) or workload.metadata.deletion_timestamp:
+            await stop(run, "it has no admitted Workload", ctx)
+
+    async def wait_in_queue(self, run: PipelineRun, workload: Workload | None, ctx: Context) -> None:
+        if QUEUE_LABEL not in run.metadata.labels or (workload and workload.metadata.deletion_timestamp):
+            return
+        try:
+            wanted = workload_for(run, self.default_requests, ctx.cache)
+        except BadRun as error:
+            ctx.event(run, "NotQueued", str(error), warning=True)
+            return
+        if workload is None:
+            await ctx.client.create(wanted)
+            ctx.event(run, "CreatedWorkload", f"queued in {wanted.spec.queue_name} as {wanted.metadata.name}")
+        elif not ask_the_same(workload, wanted):
+            if workload.holds("QuotaReserved"):  # for something else than it now wants
+                await ctx.client.delete(workload)
+            else:
+                await ctx.client.patch(workload, {"spec": wanted.spec.model_dump(mode="json")}, if_unchanged=True)
+        elif workload.holds("Admitted"):
+            await ctx.client.patch(run, {"spec": {"status": None}}, if_unchanged=True)
+            ctx.event(run, "Started", "admitted by Kueue")
+
+
+async def stop(run: PipelineRun, why: str, ctx: Context) -> None:
+    """For good: Tekton lets no run become pending again."""
+    if not run.spec.status:
+        await ctx.client.patch(run, {"spec": {"status": STOPPED}}, if_unchanged=True)
+        ctx.event(run, "Stopped", why, warning=True)
+
+
+async def finish(workload: Workload, ending: Condition, ctx: Context) -> None:
+    finished = Condition.of(
+        "Finished", True, "Succeeded" if ending.holds else "Failed", ending.message[:1000] or "ended"
+    )
+    conditions = stamp_conditions([finished], previous=(), generation=workload.metadata.generation)
+    await ctx.apply_status(workload, WorkloadStatus(conditions=conditions))
+
+
+async def hand_back_quota(workload: Workload, ctx: Context) -> None:
+    """Kueue evicts, and leaves it to the owner's controller to say when nothing runs any more."""
+    evicted, before = workload.condition("Evicted"), workload.status.conditions if workload.status else ()
+    assert evicted is not None
+    changes = [
+        Condition.of("QuotaReserved", False, "Pending", evicted.message),
+        Condition.of("Admitted", False, "NoReservation", "the workload has no reservation"),
+        Condition.of("Requeued", evicted.reason in ("Preempted", "NodeFailures"), evicted.reason, evicted.message),
+    ]
+    stamped = stamp_conditions(changes, previous=before, generation=workload.metadata.generation)
+    conditions = [each.to_json() for each in {each.type: each for each in (*before, *stamped)}.values()]
+    patch = {"status": {"admission": None, "conditions": conditions}}
+    await ctx.client.patch(workload, patch, subresource="status", if_unchanged=True)
+
+
+async def release(workload: Workload, ctx: Context) -> None:
+    """Kueue counts a Workload's quota until it is finished or gone."""
+    if (owner := workload.controller_of_kind(PipelineRun)) is None:
+        return
+    run = ctx.cache.get(PipelineRun, owner.name, namespace=workload.metadata.namespace)
+    if run is None or run.metadata.uid != owner.uid:
+        with suppress(NotFound):  # or is it only that the cache lags?
+            run = await ctx.client.get(PipelineRun, owner.name, namespace=workload.metadata.namespace)
+    is_orphan = run is None or run.metadata.uid != owner.uid or run.metadata.deletion_timestamp
+    if is_orphan or workload.holds("Finished") or workload.metadata.deletion_timestamp:
+        await ctx.client.remove_finalizer(workload, IN_USE)
+    if is_orphan:
+        await ctx.client.delete(workload)
+
+
+def pending_runs(_: Resource, cache: Cache) -> list[PipelineRun]:
+    return [run for run in cache.list(PipelineRun) if run.spec.status == PENDING]

@@ -1,0 +1,263 @@
+"""Changes caches and volumes at random while things break, and checks what must hold throughout and afterwards.
+
+The seed fixes what is done, and not the timing. `make chaos ARGS="--faults 1000 --seed 1"` runs it at length.
+"""
+
+import argparse
+import asyncio
+import base64
+import contextlib
+import os
+import random
+import subprocess
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from grpclib.exceptions import StreamTerminatedError
+
+from harness.daemons import CRDS, Agent, Operator
+from harness.opaque import push_files
+from harness.proxy import FaultProxy, corrupt, cut_after
+from harness.registry import crane_registry
+from tkm._certificates import issue
+from tkm._files import remove_tree
+from tkm.api import TritonKernelCache, TritonKernelCacheReport
+from tkm.api._core import Heartbeat, Namespace, Node
+from tkm.kube import KubeError, ObjectMeta
+from tkm.oci.signing.keys import parse_private_key
+from tkm.testing import ControlPlane, eventually
+
+TENANTS, SIGNED, UNSIGNED = ("one", "two"), ("v1", "v2", "v3"), "unsigned"
+IS_ROOT = os.geteuid() == 0
+
+
+def content_of(tenant, version):
+    noise = random.Random(f"{tenant}{version}")
+    return {f"{number % 4}/{number}": noise.randbytes(20_000) for number in range(24)}
+
+
+def files_in(directory):
+    return {str(path.relative_to(directory)): path.read_bytes() for path in directory.glob("*/*")}
+
+
+class Chaos:
+    def __init__(self, seed):
+        self.dice, self.volumes, self.tally = random.Random(seed), {}, Counter()
+        self.allowed = {tenant: [{}, *(content_of(tenant, version) for version in SIGNED)] for tenant in TENANTS}
+        self.between_calls = asyncio.Lock()
+
+    async def set_up(self, stack):
+        self.home, self.plane = (
+            Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tkm-"))),
+            stack.enter_context(ControlPlane()),
+        )
+        self.plane.install_crds(CRDS)
+        self.client = await stack.enter_async_context(self.plane.client())
+        registry = stack.enter_context(crane_registry(self.home / "registry"))
+        self.proxy = stack.enter_context(FaultProxy(f"http://{registry}"))
+        key, self.digests = parse_private_key(issue("signer").key.decode(), ""), {}
+        encoded = base64.b64encode(key.public.der).decode()
+        self.signer = {"publicKey": f"-----BEGIN PUBLIC KEY-----\n{encoded}\n-----END PUBLIC KEY-----"}
+        for tenant in TENANTS:
+            await self.client.create(Namespace(metadata=ObjectMeta(name=tenant)))
+            for version in (*SIGNED, UNSIGNED):
+                image = f"{registry}/{tenant}:{version}"
+                self.digests[tenant, version] = await push_files(
+                    image, content_of(tenant, version), version in SIGNED and key
+                )
+        await self.client.create(Node(metadata=ObjectMeta(name="node")))
+        self.agent = Agent(self.home / "agent", self.plane.kubeconfig, "node", "cuda:90", ["--heartbeat-period=2s"])
+        if IS_ROOT:
+            self.agent.store.mkdir()
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", self.agent.store], check=True)
+            stack.callback(subprocess.run, ["umount", "--lazy", self.agent.store], check=True)
+        stack.callback(self.agent.drop_mounts)
+        stack.callback(self.agent.start().kill)
+        self.operators = [
+            stack.enter_context(Operator(self.home / name, self.plane.kubeconfig, ["--leader-elect"])) for name in "ab"
+        ]
+
+    # What users and the kubelet do.
+
+    async def change_a_cache(self, tenant=None, version=None):
+        tenant, version = tenant or self.dice.choice(TENANTS), version or self.dice.choice((*SIGNED, UNSIGNED, None))
+        spec = {
+            "cacheImage": f"{self.proxy.address}/{tenant}:{version}",
+            "signers": [self.signer],
+            "revisionHistoryLimit": 2,
+        }
+        cache = TritonKernelCache(metadata=ObjectMeta(name="kernels", namespace=tenant), spec=spec)
+        await (self.client.apply(cache) if version else self.client.delete(cache))
+
+    async def start_a_pod(self):
+        path = self.dice.choice(("/cache", "/other"))
+        await self.publish(
+            self.agent.volume("kernels", namespace=self.dice.choice(TENANTS), mountPath=path, waitTimeout="200ms")
+        )
+
+    async def end_a_pod(self):
+        if len(self.volumes) > self.dice.randrange(6):
+            await self.unpublish(self.volumes[self.dice.choice(list(self.volumes))][0])
+
+    async def publish(self, volume):
+        """Only the agent's death is a reason to call again: any refusal fails the run."""
+        await self.until_answered(volume.publish)
+        shown = files_in(volume.path)
+        assert shown in self.allowed[volume.namespace], f"a volume of {volume.namespace} shows {len(shown)} other files"
+        self.volumes[volume.id] = volume, shown
+        self.tally["warm volumes" if shown else "cold volumes"] += 1
+
+    async def unpublish(self, volume):
+        self.volumes.pop(volume.id, None)
+        await self.until_answered(volume.unpublish)
+        assert not volume.path.exists()
+        remove_tree(volume.path.parents[3])
+
+    async def until_answered(self, call):
+        async with asyncio.timeout(60):
+            while True:
+                with contextlib.suppress(OSError, StreamTerminatedError):
+                    return await call()
+                await asyncio.sleep(0.05)
+
+    # Faults.
+
+    async def kill_the_agent(self):
+        self.agent.kill()
+        await asyncio.to_thread(self.agent.start)
+
+    async def kill_the_leader(self):
+        leader = max(self.operators, key=lambda operator: operator.metric("leader_election_master_status"))
+        leader.kill()
+        if self.dice.random() < 0.9:  # or the run would mostly be spent waiting for the lease to expire
+            await self.client.delete(Heartbeat(metadata=ObjectMeta(name="tkm-operator", namespace="default")))
+        await asyncio.to_thread(leader.start)
+
+    async def restart_the_api_server(self):
+        self.plane.stop_api_server()
+        await self.start_a_pod()
+        await asyncio.to_thread(self.plane.start_api_server)
+
+    async def cut_replies(self):
+        self.proxy.inject(cut_after(self.dice.randrange(1, 1000)), lambda exchange: exchange.method == "GET", times=3)
+        await self.change_a_cache()
+
+    async def corrupt_replies(self):
+        self.proxy.inject(corrupt, lambda exchange: exchange.method == "GET", times=2)
+        await self.change_a_cache()
+
+    async def fill_the_disk(self):
+        with contextlib.suppress(OSError):
+            (self.agent.store / "ballast").write_bytes(bytes(32 << 20))
+        await self.change_a_cache()
+        await self.start_a_pod()
+        (self.agent.store / "ballast").unlink(missing_ok=True)
+
+    async def damage_a_tree(self):
+        """A pod that has the tree mounted sees the damage, so those end first."""
+        async with self.between_calls:
+            if files := sorted(self.agent.store.glob("trees/*/files/*/*")):
+                for volume, shown in list(self.volumes.values()):
+                    if shown and volume.filesystem():
+                        await self.unpublish(volume)
+                with contextlib.suppress(OSError):
+                    self.dice.choice((os.unlink, lambda path: os.truncate(path, 7)))(self.dice.choice(files))
+
+    async def reboot(self):
+        async with self.between_calls:
+            self.agent.kill()
+            self.agent.drop_mounts()
+            await asyncio.to_thread(self.agent.start)
+            for volume, _ in list(self.volumes.values()):
+                await self.publish(volume)
+
+    # The run.
+
+    async def act(self):
+        async with self.between_calls:
+            for action in self.dice.choices((self.change_a_cache, self.start_a_pod, self.end_a_pod), (1, 3, 3), k=3):
+                with contextlib.suppress(KubeError):
+                    await action()
+
+    async def break_things(self, count):
+        weights = {self.cut_replies: 5, self.corrupt_replies: 5, self.damage_a_tree: 4, self.kill_the_leader: 2}
+        weights |= {self.restart_the_api_server: 0.4, self.fill_the_disk: 3 * IS_ROOT}
+        fatal = {self.kill_the_agent: 5, self.reboot: 2}
+        each_once = [fault for fault, weight in (fatal | weights).items() if weight]
+        for number in range(count):
+            # One agent lives through the last quarter, so that what it leaks can show.
+            choices = weights | (fatal if number < count * 0.75 else {})
+            fault = each_once.pop(0) if each_once else self.dice.choices(list(choices), list(choices.values()))[0]
+            delay, acting = self.dice.random() * 0.06, asyncio.create_task(self.act())
+            await asyncio.sleep(delay)
+            await fault()
+            await acting
+            self.tally[fault.__name__] += 1
+            for volume, shown in self.volumes.values():
+                assert files_in(volume.path) == shown, f"a volume changed under its pod after {fault.__name__}"
+            if number % 5 == 4:
+                self.proxy.heal()
+
+    async def settle(self):
+        """Waits until the statuses are true, and then, with every pod and cache deleted, until all is gone."""
+
+        async def is_true(tenant):
+            status = (await self.client.get(TritonKernelCache, "kernels", namespace=tenant)).status
+            warm = sum(bool(shown) for volume, shown in self.volumes.values() if volume.namespace == tenant)
+            assert status
+            assert (status.digest, status.nodes.ready, status.pods.using) == (self.digests[tenant, "v1"], 1, warm), (
+                status
+            )
+            return True
+
+        async def is_clean():
+            assert not [each for each in await self.client.list(TritonKernelCacheReport) if each.status.active]
+            assert not [*self.agent.store.glob("trees/*"), *self.agent.store.glob("volumes/*")]
+            return str(self.agent.kubelet_dir) not in Path("/proc/self/mountinfo").read_text()
+
+        self.proxy.heal()
+        for tenant in TENANTS:
+            await self.change_a_cache(tenant, "v1")
+        for tenant in TENANTS:
+            await eventually(lambda tenant=tenant: is_true(tenant), timeout=150)
+        await self.start_a_pod()
+        for volume, _ in list(self.volumes.values()):
+            await self.unpublish(volume)
+        for cache in await self.client.list(TritonKernelCache):
+            await self.client.delete(cache)
+        await eventually(is_clean, timeout=150)
+
+    def agent_holds_no_more_than(self, tasks, descriptors):
+        """A few idle connections are kept for reuse."""
+        assert self.agent.metric("asyncio_tasks") <= tasks, (self.agent.metric("asyncio_tasks"), tasks)
+        assert self.agent.metric("process_open_fds") <= descriptors + 4, self.agent.open_files()
+        return True
+
+
+async def run(faults, seed):
+    chaos = Chaos(seed)
+    async with contextlib.AsyncExitStack() as stack:
+        await chaos.set_up(stack)
+        try:
+            await chaos.settle()
+            at_first = [chaos.agent.metric(name) for name in ("asyncio_tasks", "process_open_fds")]
+            await chaos.break_things(faults)
+            await chaos.settle()
+            await eventually(lambda: chaos.agent_holds_no_more_than(*at_first), timeout=120)
+            assert not [each.home for each in (chaos.agent, *chaos.operators) if "Traceback" in each.log()]
+        except BaseException:
+            for daemon in (chaos.agent, *chaos.operators):
+                _, crash, rest = (log := daemon.log()).partition("Traceback")
+                print(f"--- {daemon.home.name}\n{crash + rest[:3000] if crash else log[-3000:]}")
+            print(dict(chaos.tally))
+            raise
+    return chaos.tally
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("make chaos ARGS=")
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    flags = parser.parse_args()
+    print(f"Survived {flags.faults} faults: {dict(asyncio.run(run(flags.faults, flags.seed)))}")

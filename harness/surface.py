@@ -1,0 +1,121 @@
+"""Lists all that a program may depend on, a line for each. A later release may add lines, and never take one away."""
+
+import importlib
+import inspect
+import re
+import tempfile
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from tkm._config import Config
+from tkm.agent import __main__ as agent_main
+from tkm.agent.agent import Agent, Settings
+from tkm.agent.request import _ATTRIBUTES
+from tkm.api import crds
+from tkm.cli.commands import tkm
+from tkm.kube import Client
+from tkm.kube._credentials import Cluster
+from tkm.operator import __main__ as operator_main
+from tkm.operator import add_controllers, add_injection
+from tkm.runtime import Manager, WebhookServer
+
+PACKAGES = ("kube", "informers", "runtime", "testing", "api", "operator")
+SOURCE = Path(__file__).parent.parent / "tkm"
+
+
+def surface():
+    return {*_python(), *_commands(), *_resources(), *_metrics(), *_keys(Config), *_names()}
+
+
+def exported():
+    for package in PACKAGES:
+        module = importlib.import_module(f"tkm.{package}")
+        yield from ((module.__name__, name, getattr(module, name)) for name in module.__all__)
+
+
+def members(cls):
+    """Those that we wrote, inherited ones too."""
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("tkm.")]
+    names = {name for base in ours for name in vars(base) if not name.startswith(("_", "model_"))}
+    return {name: inspect.getattr_static(cls, name) for name in sorted(names - set(getattr(cls, "model_fields", ())))}
+
+
+def _python():
+    for module, name, value in exported():
+        path = f"python {module}.{name}"
+        yield path
+        if inspect.isclass(value):
+            yield from (f"{path} is a {base.__name__}" for base in value.__mro__[1:] if issubclass(base, Exception))
+            yield from (f"{path}.{field}" for field in (*members(value), *getattr(value, "model_fields", ())))
+            for member, defined in members(value).items():
+                if inspect.isfunction(defined) or isinstance(defined, classmethod):
+                    yield from _signature(f"{path}.{member}", getattr(value, member))
+            if inspect.isfunction(value.__init__) and not issubclass(value, BaseModel | Client):
+                yield from _signature(path, value.__init__)
+        elif inspect.isfunction(value):
+            yield from _signature(path, value)
+
+
+def _signature(path, function):
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    for at, each in enumerate(parameters):
+        yield f"{path} takes {each.name}" + (f" at {at}" if each.kind is each.POSITIONAL_OR_KEYWORD else "")
+    required = [each.name for each in parameters if each.default is each.empty and "VAR" not in each.kind.name]
+    yield f"{path} requires only ({', '.join(required)})" + " and is awaited" * inspect.iscoroutinefunction(function)
+
+
+def _commands():
+    for name, command in tkm.commands.items():
+        for parameter in command.params:
+            for spelling in parameter.opts:
+                yield f"command tkm {name} {spelling if spelling.startswith('-') else parameter.human_readable_name}"
+    for flags in (operator_main._flags(), agent_main._flags()):
+        yield from (f"command {flags.prog} {flag}" for action in flags._actions for flag in action.option_strings)
+
+
+def fields(schema, path=""):
+    """Each field's path, its schema, and whether it is required."""
+    for name, field in schema.get("properties", {}).items():
+        yield (inner := f"{path}.{name}"), field, name in schema.get("required", ())
+        element = field.get("items") or field.get("additionalProperties")
+        yield from fields(element, f"{inner}[]") if element else fields(field, inner)
+
+
+def _resources():
+    for spec in (crd["spec"] for crd in crds()):
+        for version in spec["versions"]:
+            kind = f"resource {version['name']} {spec['names']['kind']}"
+            yield from (
+                f"{kind} is {name}" for name in (spec["scope"], spec["names"]["plural"], *spec["names"]["shortNames"])
+            )
+            for path, field, required in fields(version["schema"]["openAPIV3Schema"]):
+                yield f"{kind}{path}: {field.get('type')}"
+                yield from (f"{kind}{path} may be {value}" for value in field.get("enum", ()))
+                yield from [] if required else [f"{kind}{path} is optional"]
+
+
+def _metrics():
+    client = Client(Cluster("https://127.0.0.1:1", None, "default"), field_manager="surface")
+    operator, agent = Manager(client, webhooks=WebhookServer(cert_dir=Path())), Manager(client)
+    add_controllers(operator)
+    add_injection(operator)
+    store = Path(tempfile.gettempdir())
+    Agent(agent, Settings("node", store, store, "default"), Config())
+    for registry in (operator.registry, agent.registry):
+        for collector in registry._collector_to_names:
+            labels = ",".join(getattr(collector, "_labelnames", ()))
+            yield from (f"metric {family.name} {family.type} {{{labels}}}" for family in collector.collect())
+
+
+def _keys(section, path="configuration "):
+    for field in section.model_fields.values():
+        yield f"{path}{field.alias}"
+        if isinstance(field.default, BaseModel):
+            yield from _keys(type(field.default), f"{path}{field.alias}.")
+
+
+def _names():
+    yield from (f"volume attribute {name}" for name in _ATTRIBUTES)
+    source = "".join(path.read_text() for path in SOURCE.rglob("*.py"))
+    yield from (f"label or annotation {name}" for name in re.findall(r'"(tkm\.io/(?!v1)[a-z-]+)"', source))

@@ -1,0 +1,107 @@
+"""What every later release must still do. The fixtures in v1/ were written by version 1, and are never edited."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from harness import vllm_caches
+from harness.daemons import CRDS, Agent
+from harness.generate import PROMISED
+from harness.surface import surface
+from harness.workloads import tkm, tkm_json
+from tkm import api
+from tkm._errors import TkmError
+from tkm.agent.store import Store
+from tkm.agent.volume_files import VolumeFiles
+from tkm.oci.manifests import digest_of
+from tkm.testing._process import free_port
+
+V1 = Path(__file__).with_name("v1")
+
+
+def test_nothing_that_was_public_is_gone():
+    assert sorted(set(PROMISED.read_text().splitlines()) - surface()) == []
+
+
+def test_an_image_of_version_1_verifies_and_opens_whole(tmp_path):
+    gpu = "cuda:90:NVIDIA H100 80GB HBM3"
+    trees = tkm_json("pull", f"oci:{V1}/image:v1", tmp_path, "--gpu", gpu, "--key", V1 / "cosign.pub")["trees"]
+
+    assert {tree["name"]: (tree["kind"], tree["builtFor"]) for tree in trees} == {
+        "extra": ("opaque", "example.com/app:v1"),
+        **{name: (name, "example.com/app:v1") for name in ("triton", "inductor", "vllm")},
+    }
+    assert sum(path.is_file() for path in tmp_path.rglob("*")) == sum(tree["files"] for tree in trees) == 10
+    assert [path.is_relative_to(tmp_path) and path.exists() for path in vllm_caches.paths_named_in(tmp_path)] == [
+        True
+    ] * 4
+    assert (tmp_path / "extra/a.o").stat().st_mtime_ns == 1_700_000_000_123_456_789
+
+
+def test_an_image_of_a_later_version_is_refused_with_the_way_out(tmp_path):
+    later = json.dumps({"schemaVersion": 2, "manifests": [], "annotations": {"io.tkm.format": "99"}}).encode()
+    shutil.copytree(V1 / "image", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "blobs" / digest_of(later).replace(":", "/")).write_bytes(later)
+    assert (
+        "format 99, and this release reads up to"
+        in tkm("inspect", f"oci:{tmp_path}@{digest_of(later)}", status=1).stderr
+    )
+
+
+@pytest.fixture
+def store(home):
+    (home / "store").mkdir()
+    subprocess.run(["tar", "-xpf", V1 / "store.tar.gz", "-C", home / "store"], check=True)
+    return home / "store"
+
+
+async def test_a_store_of_version_1_serves_with_no_registry_and_no_api_server(home, store):
+    (volume,) = VolumeFiles(store, home, True, None).load()
+    assert (volume.pod_name, volume.state, volume.tree) == ("pod", "Warm", "triton")
+    cluster = {"name": "c", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}
+    context = {"name": "c", "context": {"cluster": "c"}}
+    (home / "kubeconfig").write_text(json.dumps({"current-context": "c", "clusters": [cluster], "contexts": [context]}))
+
+    with Agent(home, home / "kubeconfig", "node", "cuda:90") as agent:
+        given = await agent.volume("kernels", tree="triton", required="true").publish()
+
+        assert [
+            path.is_relative_to(given.path) and path.exists() for path in vllm_caches.paths_named_in(given.path)
+        ] == [True] * 2
+
+
+def test_a_store_of_a_later_version_is_left_as_it_is(store):
+    (store / "format").write_text("99\n")
+    before = sorted(store.rglob("*"))
+    with pytest.raises(TkmError, match="run a newer agent"), Store(store).opened():
+        pass
+    assert sorted(store.rglob("*")) == before
+
+
+def holds_all_of(whole, part):
+    if isinstance(part, dict):
+        return all(holds_all_of(whole.get(key, {}), value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds_all_of, whole, part))
+    return whole == part
+
+
+@pytest.mark.parametrize(
+    "stored", list(yaml.safe_load_all((V1 / "resources.yaml").read_text())), ids=lambda each: each["kind"]
+)
+async def test_a_resource_of_version_1_is_stored_and_read_whole(control_plane, client, stored):
+    control_plane.install_crds(CRDS)
+    kind, metadata = getattr(api, stored["kind"]), stored["metadata"]
+    path = kind.resource_type.collection_path(metadata.get("namespace"))
+    created = await client.request("POST", f"{path}?fieldValidation=Strict", stored)
+    try:
+        if "status" in stored and "status" not in created:
+            await client.request("PUT", f"{path}/{metadata['name']}/status", created | {"status": stored["status"]})
+        read = await client.get(kind, metadata["name"], namespace=metadata.get("namespace"))
+        assert holds_all_of(read.to_json(), stored)
+    finally:
+        await client.request("DELETE", f"{path}/{metadata['name']}")
