@@ -38,8 +38,12 @@ class SimulatedNode:
         self._deliveries.subscribe(lambda _: self._news.fire())
         self.manager.add(reporter(name, self._report, self._news))
         self.manager.add(PodReports(name, list).controller)
+
+    async def start(self, name):
+        self._fleet.tasks.append(asyncio.create_task(self.manager.run()))
+        await self.manager.leading()
         for informer in self.manager._informers.all():
-            informer.subscribe(lambda _: fleet.events.update([name]))
+            informer.subscribe(lambda _: self._fleet.events.update([name]))
 
     def _report(self, node):
         return report_on(node, self._deliveries.store.list(), GPU, None, self._holds)
@@ -55,6 +59,12 @@ class SimulatedNode:
 class Fleet:
     def __init__(self, plane, client, registry):
         self.plane, self.client, self.registry, self.events = plane, client, registry, Counter()
+        self.tasks = []
+
+    async def stop(self):
+        for task in self.tasks:
+            task.cancel()
+        await asyncio.wait(self.tasks)
 
     async def add_cache(self, name):
         await push_files(image := f"{self.registry}/{name}:v1", {"file": name.encode()})
@@ -69,10 +79,7 @@ class Fleet:
         pod = await self.client.request("POST", path := "/api/v1/namespaces/default/pods", pod)
         pod["status"] = {"conditions": [{"type": "Ready", "status": "True"}]}
         await self.client.request("PUT", f"{path}/{name}/status", pod)
-        client = await stack.enter_async_context(self.plane.client("tkm-agent"))
-        node = SimulatedNode(client, name, self)
-        stack.callback(asyncio.create_task(node.manager.run()).cancel)
-        await node.manager.leading()
+        await SimulatedNode(await stack.enter_async_context(self.plane.client("tkm-agent")), name, self).start(name)
 
     async def writes(self):
         """By the server's own count."""
@@ -91,10 +98,10 @@ class Fleet:
         during |= await self.writes() - before
 
 
-async def measure(plane, client, registry, operator, nodes, caches, stack):
-    fleet, figures = Fleet(plane, client, registry), {}
+async def measure(fleet, operator, nodes, caches, stack):
+    client, figures = fleet.client, {}
     watched = Informer(client, TritonKernelCache)
-    stack.callback(asyncio.create_task(watched.run()).cancel)
+    fleet.tasks.append(asyncio.create_task(watched.run()))
 
     def warm(count):
         return (
@@ -108,20 +115,21 @@ async def measure(plane, client, registry, operator, nodes, caches, stack):
     for start in range(0, nodes, 10):
         await asyncio.gather(*(fleet.add_node(f"node-{number}", stack) for number in range(start, start + 10)))
     await eventually(lambda: warm(caches), timeout=600)
+    print(f"{nodes} nodes hold {caches} caches", flush=True)
     await asyncio.sleep(3)
 
     async with fleet.counting_writes() as figures["writes when idle"]:
         await asyncio.sleep(QUIET_SECONDS)
 
     moments, reports = {}, Informer(client, Reports)
-    stack.callback(asyncio.create_task(reports.run()).cancel)
+    fleet.tasks.append(asyncio.create_task(reports.run()))
     await reports.synced()
     reports.subscribe(lambda _: moments.update(report=time.monotonic()))
     watched.subscribe(lambda _: moments.update(status=time.monotonic()))
     async with fleet.counting_writes() as figures["writes for a new cache"]:
         cpu, started = operator.cpu_seconds(), time.monotonic()
         await fleet.add_cache("new")
-        await eventually(lambda: warm(caches + 1), timeout=600)
+        await eventually(lambda: warm(caches + 1), timeout=120)
     figures["seconds for a new cache"] = moments["status"] - started
     figures["seconds from the last report to Ready"] = moments["status"] - moments["report"]
     figures["operator's CPU ms per report"] = (
@@ -162,7 +170,11 @@ async def at_size(nodes, caches):
         registry = stack.enter_context(crane_registry(home / "registry"))
         operator = stack.enter_context(Operator(home / "operator", plane.kubeconfig, ["--leader-elect"]))
         client = await stack.enter_async_context(plane.client())
-        return await measure(plane, client, registry, operator, nodes, caches, stack)
+        fleet = Fleet(plane, client, registry)
+        try:
+            return await measure(fleet, operator, nodes, caches, stack)
+        finally:
+            await fleet.stop()
 
 
 def run(options):
@@ -170,7 +182,6 @@ def run(options):
     figures = {}
     for nodes, caches in [(100, 5)] + [(1000, 50)] * (not options.quick):
         figures[str(nodes)] = uvloop.run(at_size(nodes, caches))
-        print(f"{nodes} nodes and {caches} caches")
         for name, value in figures[str(nodes)].items():
             print(f"  {name}: {round(value, 2) if isinstance(value, float) else value}", flush=True)
     return figures

@@ -1171,6 +1171,7 @@ spec:
                 description: The caches that select this node, by the name of their
                   TritonKernelCacheDelivery.
                 type: object
+                x-kubernetes-map-type: atomic
               gpuProblem:
                 description: Why none was found, on a node that advertises some.
                 type: string

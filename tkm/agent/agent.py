@@ -167,7 +167,7 @@ class Agent:
                 store.make_durable,
             ):
                 await self._try(chore)
-            await asyncio.sleep(0.2)  # a burst of changes makes one round
+            await asyncio.sleep(1)  # a burst of changes makes one round
 
     async def _try(self, chore: Callable[[], Awaitable[None]]) -> None:
         try:

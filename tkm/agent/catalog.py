@@ -57,7 +57,8 @@ class Catalog:
             await asyncio.sleep(0.02)
 
     async def save(self) -> None:
-        snapshot = _Snapshot(node=self.node(), deliveries={each.metadata.name: each for each in self.deliveries()})
+        deliveries = {each.metadata.name: each for each in self.deliveries()}
+        snapshot = _Snapshot.model_construct(node=self.node(), deliveries=deliveries)  # this follows every mount
         if _essence(snapshot) != _essence(self._saved):
             await asyncio.to_thread(lambda: write_atomically(self._file, snapshot.model_dump_json().encode()))
             self._saved = snapshot

@@ -1,5 +1,6 @@
 """Keeps a report for each pod with a volume, where its tenant can read it for as long as the pod exists."""
 
+import contextlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 
@@ -63,7 +64,8 @@ class PodReports:
                     ctx.event(pod, reason, note, warning=True)
             self._written[key] = wanted
         elif stored and stored.status.active:  # its volumes went while no agent ran
-            await ctx.client.patch(stored, {"status": {"active": False}})
+            with contextlib.suppress(NotFound):
+                await ctx.client.patch(stored, {"status": {"active": False}})
         if not live:
             self._written.pop(key, None)
         if self._released.get(key) == released:

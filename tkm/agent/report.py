@@ -1,6 +1,7 @@
 """Tells the operator about this node. The report is derived, never accumulated, so a restart changes nothing."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from tkm._errors import TkmError
 from tkm.agent.gpus.inventory import Discovery
@@ -54,6 +55,13 @@ def _cache_state(delivery: Delivery, found: Discovery, problem: TkmError | None,
     return CacheOnNode(digest=digest, state="Ready" if all(states) else "Pulling", gpus=gpus)
 
 
+def _difference(old: Any, new: Any) -> Any:
+    """As a merge patch."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return {key: _difference(old.get(key), new.get(key)) for key in {*old, *new} if old.get(key) != new.get(key)}
+
+
 def only(name: str) -> Scope:
     return Scope(fields={"metadata.name": name})
 
@@ -62,14 +70,19 @@ def reporter(node_name: str, report: Callable[[Node], NodeReport], changes: Trig
     async def reconcile(node: Node, ctx: Context) -> None:
         wanted = TritonKernelCacheNodeStatus(metadata=ObjectMeta(name=node_name), status=report(node)).owned_by(node)
         stored = ctx.cache.get(TritonKernelCacheNodeStatus, node_name)
-        if stored is None or (stored.status, stored.metadata.owner_references) != (
-            wanted.status,
-            wanted.metadata.owner_references,
-        ):
-            await ctx.client.apply(wanted)
+        if stored is None:
+            await ctx.client.create(wanted)
+        elif (stored.status, stored.metadata.owner_references) != (wanted.status, wanted.metadata.owner_references):
+            # A whole fleet writes at once, and an apply would cost the server several times as much.
+            owners = {"ownerReferences": [owner.to_json() for owner in wanted.metadata.owner_references]}
+            await ctx.client.patch(
+                stored,
+                {"metadata": owners, "status": _difference(stored.status.to_json(), wanted.status.to_json())},
+                if_unchanged=True,
+            )
 
     return (
-        Controller(Node, reconcile, name="report", scope=only(node_name), backoff=Backoff(0.2, 30))
+        Controller(Node, reconcile, name="report", scope=only(node_name), backoff=Backoff(0.5, 30))
         .watches(
             TritonKernelCacheNodeStatus, lambda stored, _: [stored.key], scope=only(node_name), delay=_FOLD_SECONDS
         )

@@ -31,7 +31,7 @@ FORMAT_VERSION = 1
 
 _SPARE_VIEWS = 4
 _SCRUB_SECONDS = 60
-_QUICK_TO_CHECK = 500
+_QUICK_TO_CHECK = 256
 """Files. A few milliseconds' worth."""
 
 _log = Logger("tkm.agent")

@@ -1,11 +1,11 @@
 """What each agent tells the operator."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
 from tkm.api._names import API_VERSION
 from tkm.caches.targets import Gpu
-from tkm.kube import Model, Resource
+from tkm.kube import Atomic, Model, Resource
 
 
 class CacheOnNode(Model):
@@ -32,7 +32,7 @@ class NodeReport(Model):
     """Where the agent learnt of them: NVML, kfd, labels or simulation."""
     gpu_problem: str | None = None
     """Why none was found, on a node that advertises some."""
-    caches: Mapping[str, CacheOnNode] = {}
+    caches: Annotated[Mapping[str, CacheOnNode], Atomic()] = {}
     """The caches that select this node, by the name of their TritonKernelCacheDelivery."""
 
 

@@ -1,6 +1,7 @@
 """Reconciles both kinds of cache: resolve the image, tell the agents, and add up their reports."""
 
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from tkm.api._cache import AnyCache, TritonKernelCacheCluster
@@ -9,11 +10,11 @@ from tkm.api._delivery import CacheReference, DeliverySpec, TritonKernelCacheDel
 from tkm.api._names import delivery_name
 from tkm.api._node_status import TritonKernelCacheNodeStatus
 from tkm.controllers.cache_status import news, status_of
-from tkm.controllers.fleet import agent_scope, survey
+from tkm.controllers.fleet import COMPACT, agent_scope, deliveries_with_news, hardware, survey
 from tkm.controllers.pull_secrets import PullSecrets
 from tkm.controllers.resolver import Resolution, Resolver
 from tkm.controllers.usage import USES_OF, Use
-from tkm.informers import Cache
+from tkm.informers import Cache, Change
 from tkm.kube import Key, ObjectMeta, Resource
 from tkm.runtime import Context, Controller, Requeue, changed, generation_changed, labels_changed
 
@@ -84,9 +85,12 @@ def cache_controller(kind: type[AnyCache], resolver: Resolver, secrets: PullSecr
         key = delivery.spec.cache.key
         return [key] if bool(key.namespace) == kind.resource_type.namespaced else []
 
-    def caches_used(use: Use, cluster: Cache) -> list[Key]:
-        deliveries = filter(None, (cluster.get(TritonKernelCacheDelivery, name) for name in use.deliveries))
+    def caches_behind(names: Iterable[str], cluster: Cache) -> list[Key]:
+        deliveries = filter(None, (cluster.get(TritonKernelCacheDelivery, name) for name in names))
         return [key for delivery in deliveries for key in its_cache(delivery, cluster)]
+
+    def caches_reported_on(change: Change[TritonKernelCacheNodeStatus], cluster: Cache) -> list[Key]:
+        return caches_behind(deliveries_with_news(change), cluster)
 
     def every_cache(_: Resource, cluster: Cache) -> list[AnyCache]:
         return cluster.list(kind)
@@ -97,8 +101,9 @@ def cache_controller(kind: type[AnyCache], resolver: Resolver, secrets: PullSecr
         .triggered_by(resolver.answered)
         .watches(kind, lambda cache, _: [cache], delay=_FOLD_SECONDS)  # mends a status that another changed
         .watches(TritonKernelCacheDelivery, its_cache)
-        .watches(TritonKernelCacheNodeStatus, every_cache, delay=_FOLD_SECONDS)
-        .watches(Use, caches_used, delay=_FOLD_SECONDS)
+        .watches_changes(TritonKernelCacheNodeStatus, caches_reported_on, scope=COMPACT, delay=_FOLD_SECONDS)
+        .watches(TritonKernelCacheNodeStatus, every_cache, when=changed(hardware), delay=_FOLD_SECONDS)
+        .watches(Use, lambda use, cluster: caches_behind(use.deliveries, cluster), delay=_FOLD_SECONDS)
         .indexes(USES_OF)
         .watches(NodeMetadata, every_cache, when=labels_changed, delay=_FOLD_SECONDS)
         .watches(AgentPod, every_cache, scope=agents, when=changed(lambda pod: pod.live_node), delay=_FOLD_SECONDS)

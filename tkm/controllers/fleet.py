@@ -1,19 +1,44 @@
 """Which nodes count: those that exist and whose agent lives."""
 
+import functools
+import sys
 import time
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from tkm.api._core import AgentPod, Heartbeat, NodeMetadata
 from tkm.api._names import AGENT_LABELS
-from tkm.api._node_status import NodeReport, TritonKernelCacheNodeStatus
-from tkm.informers import Cache, Scope
+from tkm.api._node_status import CacheOnNode, NodeReport, TritonKernelCacheNodeStatus
+from tkm.informers import Cache, Change, Scope
 from tkm.kube import Key, NotFound, Resource
 from tkm.runtime import Context, Controller, Predicate, Requeue, changed
 
 
 def agent_scope(namespace: str) -> Scope:
     return Scope(namespace=namespace, labels=AGENT_LABELS)
+
+
+def _compacted(reported: TritonKernelCacheNodeStatus) -> TritonKernelCacheNodeStatus:
+    """Most nodes say the same of a cache, and so can share one copy of it."""
+    caches = {sys.intern(name): _shared(state) for name, state in reported.status.caches.items()}
+    return reported.model_copy(update={"status": reported.status.model_copy(update={"caches": caches})})
+
+
+@functools.lru_cache(4096)
+def _shared(state: CacheOnNode) -> CacheOnNode:
+    return state
+
+
+COMPACT = Scope(transform=_compacted)
+
+
+def hardware(reported: TritonKernelCacheNodeStatus) -> object:
+    return reported.status.gpus, reported.status.gpu_problem
+
+
+def deliveries_with_news(change: Change[TritonKernelCacheNodeStatus]) -> list[str]:
+    old, new = (reported.status.caches if reported else {} for reported in (change.old, change.new))
+    return [name for name in {*old, *new} if old.get(name) is not new.get(name)]
 
 
 class Fleet(NamedTuple):
@@ -51,7 +76,7 @@ def node_status_controller() -> Controller[TritonKernelCacheNodeStatus]:
                 await ctx.client.delete(reported)
 
     comes_or_goes: Predicate[Resource] = changed(lambda obj: obj.metadata.uid)
-    return Controller(TritonKernelCacheNodeStatus, reconcile, when=comes_or_goes).watches(
+    return Controller(TritonKernelCacheNodeStatus, reconcile, scope=COMPACT, when=comes_or_goes).watches(
         NodeMetadata, lambda node, _: [node.key], when=comes_or_goes
     )
 

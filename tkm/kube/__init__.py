@@ -1,7 +1,7 @@
 """Typed models of Kubernetes objects, and an asyncio client for them."""
 
 from tkm.kube._client import Client
-from tkm.kube._crd import Column, KeyedBy, Rule, generate_crd
+from tkm.kube._crd import Atomic, Column, KeyedBy, Rule, generate_crd
 from tkm.kube._errors import (
     AlreadyExists,
     ApiError,
@@ -27,6 +27,7 @@ from tkm.kube._selectors import LabelRequirement, LabelSelector
 __all__ = [
     "AlreadyExists",
     "ApiError",
+    "Atomic",
     "Client",
     "Column",
     "Condition",

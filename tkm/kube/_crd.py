@@ -41,6 +41,13 @@ class KeyedBy(_SchemaMarker):
         return {**schema, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": list(self._keys)}
 
 
+class Atomic(_SchemaMarker):
+    """Gives a map or a model one owner as a whole, which makes a large one far cheaper for the server to write."""
+
+    def _mark(self, schema: Json) -> Json:
+        return {**schema, "x-kubernetes-map-type": "atomic"}
+
+
 @dataclass(frozen=True)
 class Column:
     """A column of `kubectl get`. A `wide` one shows only with `-o wide`."""

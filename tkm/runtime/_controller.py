@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
-from tkm.informers import Cache, Index, Scope
+from tkm.informers import Cache, Change, Index, Scope
 from tkm.kube import Key, Resource
 from tkm.kube._resource import R, type_of
 from tkm.runtime._context import Context
@@ -39,12 +39,13 @@ class Trigger:
 
 Reconciler = Callable[[R, Context], Awaitable[Requeue | None]]
 Mapper = Callable[[R, Cache], Iterable[Key | Resource]]
+ChangeMapper = Callable[[Change[R], Cache], Iterable[Key | Resource]]
 
 
 @dataclass(frozen=True)
 class Source:
     kind: type[Resource]
-    mapper: Mapper[Any] | None  # None: the object itself
+    mapper: ChangeMapper[Any] | None  # None: the object itself
     when: Predicate[Any] | None
     delay: float = 0
 
@@ -108,7 +109,18 @@ class Controller(Generic[R]):
 
         With `delay`, the changes of that many seconds make one reconcile.
         """
-        self._sources.append(Source(kind, affected, when, delay))
+
+        def before_and_after(change: Change[Other], cache: Cache) -> list[Key | Resource]:
+            return [each for obj in (change.old, change.new) if obj is not None for each in affected(obj, cache)]
+
+        self._sources.append(Source(kind, before_and_after, when, delay))
+        return self.reads(kind, scope=scope)
+
+    def watches_changes(
+        self, kind: type[Other], affected: ChangeMapper[Other], *, scope: Scope | None = None, delay: float = 0
+    ) -> Self:
+        """As `watches`, for an object that concerns many, when what differs tells which of them."""
+        self._sources.append(Source(kind, affected, None, delay))
         return self.reads(kind, scope=scope)
 
     def owns(

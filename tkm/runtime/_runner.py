@@ -92,10 +92,9 @@ class Runner(Generic[R]):
         if source.mapper is None:
             self._queue.add(change.key, priority=priority)
             return
-        for obj in (change.old, change.new):
-            for affected in () if obj is None else source.mapper(obj, self._cache):
-                key = affected.key if isinstance(affected, Resource) else affected
-                self._queue.add(key, after=source.delay, priority=priority)
+        for affected in source.mapper(change, self._cache):
+            key = affected.key if isinstance(affected, Resource) else affected
+            self._queue.add(key, after=source.delay, priority=priority)
 
     def _on_trigger(self, delay: float, key: Key | None) -> None:
         for each in [key] if key else [obj.key for obj in self._store.list()]:

@@ -85,6 +85,7 @@ spec:
               caches:
                 description: The caches that select this node, by the name of their TritonKernelCacheDelivery.
                 type: object
+                x-kubernetes-map-type: atomic
                 additionalProperties:
                   description: The state of one cache on one node.
                   type: object
