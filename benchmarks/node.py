@@ -20,6 +20,8 @@ from tkm.kube import ObjectMeta
 from tkm.testing import ControlPlane, eventually
 
 CACHES, QUIET_SECONDS = 200, 30
+BETWEEN_CALLS = 0.1
+"""Each pod is reported to the API server, and back to back that alone would fill this machine's CPUs."""
 
 
 async def milliseconds(count, act, tidy=None):
@@ -30,6 +32,7 @@ async def milliseconds(count, act, tidy=None):
         times.append(1000 * (time.perf_counter() - started))
         if tidy:
             await tidy(result)
+        await asyncio.sleep(BETWEEN_CALLS)
     del times[0]  # the first has a mount path that was not seen before
     return {"median": round(statistics.median(times), 1), "p99": round(sorted(times)[int(count * 0.99) - 1], 1)}
 

@@ -104,6 +104,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be in a registry, not a local OCI layout
                       rule: '!self.startsWith(''oci:'') || self.startsWith(''oci://'')'
+                    - message: 'may not hold USER:PASSWORD@: use a pull secret'
+                      rule: '!self.matches(''@.*/'')'
                     - message: must name a tag, and no digest
                       rule: '!self.contains(''@'')'
                   pushSecret:
@@ -521,6 +523,8 @@ spec:
                 x-kubernetes-validations:
                 - message: must be in a registry, not a local OCI layout
                   rule: '!self.startsWith(''oci:'') || self.startsWith(''oci://'')'
+                - message: 'may not hold USER:PASSWORD@: use a pull secret'
+                  rule: '!self.matches(''@.*/'')'
               imagePullSecrets:
                 description: Docker-config Secrets in the cache's namespace, or for
                   a cluster-scoped cache, in the operator's.
@@ -1476,6 +1480,8 @@ spec:
                 x-kubernetes-validations:
                 - message: must be in a registry, not a local OCI layout
                   rule: '!self.startsWith(''oci:'') || self.startsWith(''oci://'')'
+                - message: 'may not hold USER:PASSWORD@: use a pull secret'
+                  rule: '!self.matches(''@.*/'')'
               imagePullSecrets:
                 description: Docker-config Secrets in the cache's namespace, or for
                   a cluster-scoped cache, in the operator's.

@@ -117,7 +117,9 @@ class Chaos:
     async def until_answered(self, call):
         async with asyncio.timeout(60):
             while True:
-                with contextlib.suppress(OSError, StreamTerminatedError):
+                with contextlib.suppress(
+                    OSError, StreamTerminatedError, AttributeError
+                ):  # the last is grpclib's, on a reset
                     return await call()
                 await asyncio.sleep(0.05)
 

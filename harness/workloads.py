@@ -13,6 +13,7 @@ from tkm.testing._programs import cache_directory
 
 MATMULS, GRAPHS = Path(__file__).with_name("matmuls.py"), Path(__file__).with_name("graphs.py")
 TORCH = "torch==2.13.0"
+_OF_THIS_USER = "DOCKER_CONFIG", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "VLLM_CACHE_ROOT"
 SMALL, NEW_SHAPE, SIX = "0,1", "6", "0,1,2,3,4,5"
 
 
@@ -63,7 +64,7 @@ def tkm(*arguments, status=0, env=None, cwd=None):
     """Whatever the status, there must be no traceback."""
     done = subprocess.run(
         [sys.executable, "-m", "tkm.cli", *map(str, arguments)],
-        env={**os.environ, "DOCKER_CONFIG": os.devnull, **(env or {})},
+        env={**os.environ, **dict.fromkeys(_OF_THIS_USER, os.devnull), **(env or {})},
         cwd=cwd,
         stdin=subprocess.DEVNULL,
         capture_output=True,

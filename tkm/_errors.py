@@ -6,3 +6,11 @@ class TkmError(Exception):
 
     reason = "Failed"
     """One word for conditions, Events and metrics."""
+
+
+class OneOfSeveral(TkmError):
+    """An error whose reason is chosen where it is raised."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason

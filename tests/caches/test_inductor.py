@@ -3,7 +3,7 @@ import json
 import pytest
 
 from harness.vllm_caches import compiled_for
-from tkm.caches.local import NoTarget, Source, read_trees
+from tkm.caches.local import NoTarget, read_trees, sources_in
 from tkm.caches.targets import Target, cpu_target, host_cpu
 
 MI300 = b"DeviceProperties(type='hip', index=0, multi_processor_count=304, cc='gfx942', major=9, warp_size=64)"
@@ -13,7 +13,7 @@ def write(root, files):
     for path, content in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_bytes(content)
-    return {tree.target: tree.files() for tree in read_trees([Source.at(root)], [])}
+    return {tree.target: tree.files() for tree in read_trees(sources_in(root), [])}
 
 
 def test_a_real_cpu_cache_is_for_this_cpu_and_has_no_locks(inductor_cache):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tkm.caches.local import Source, read_trees
+from tkm.caches.local import read_trees, sources_in
 from tkm.caches.targets import Target, host_cpu
 from tkm.caches.triton import Triton
 
@@ -23,7 +23,7 @@ def test_mixed_targets_are_split_and_share_host_modules_and_autotune_results(tri
     (cache / "MODULE/tmp.pid_7_abc/cuda_utils.so").touch()
 
     warnings = []
-    trees = read_trees([Source.at(cache)], warnings)
+    trees = read_trees(sources_in(cache), warnings)
 
     cpu = host_cpu()
     assert {tree.target for tree in trees} == {
@@ -53,7 +53,7 @@ def test_a_half_written_entry_is_named_and_left_out(triton_cache, name, content,
     (broken / name).unlink() if content is None else (broken / name).write_text(content)
 
     warnings = []
-    (tree,) = read_trees([Source.at(cache)], warnings)
+    (tree,) = read_trees(sources_in(cache), warnings)
 
     assert len(tree.entries) == 1
     assert str(broken) in warnings[0]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from harness import vllm_caches
 from tkm.caches import evidence
 from tkm.caches.kind import BadCache
-from tkm.caches.local import NoTarget, Source, read_trees
+from tkm.caches.local import NoTarget, read_trees, sources_in
 from tkm.caches.relocate import relocated_files
 from tkm.caches.targets import Target, parse_target
 from tkm.caches.vllm import Vllm
@@ -17,7 +17,7 @@ H100, H200 = Target("cuda", "90", 32, "NVIDIA H100 80GB HBM3"), Target("cuda", "
 
 
 def trees_in(root, declared=None, warnings=None):
-    return read_trees([Source.at(root)], [] if warnings is None else warnings, declared and parse_target(declared))
+    return read_trees(sources_in(root), [] if warnings is None else warnings, declared and parse_target(declared))
 
 
 def test_products_of_one_architecture_are_split_and_share_what_is_for_all(tmp_path):
@@ -95,13 +95,21 @@ def test_the_index_is_relocated_without_what_is_absent(tmp_path):
 
 
 def test_secrets_are_removed_and_other_factors_stay():
-    secrets = {"VLLM_API_KEY": "sk-1", "HF_TOKEN": "hf_1", "S3_SECRET_ACCESS_KEY": "s3", "S3_ACCESS_KEY_ID": "id"}
+    secrets = {
+        "VLLM_API_KEY": "sk-1",
+        "HF_TOKEN": "hf_1",
+        "S3_SECRET_ACCESS_KEY": "s3",
+        "S3_ACCESS_KEY_ID": "id",
+        "API_KEYS": "1",
+    }
     others = {"VLLM_MAX_TOKENS_PER_EXPERT": "5", "VLLM_STREAM_TOKEN_THRESHOLD": 256, "OTHER_API_KEY": None}
-    content = json.dumps({"env": secrets | others | {"S3_ENDPOINT_URL": "https://me:pw@s3/x"}}).encode()
+    content = json.dumps({"env": secrets | others | {"S3_ENDPOINT_URL": "https://me:p@/w@s3/x?sig=1"}}).encode()
 
     env = json.loads(Vllm().rewrite("a/cache_key_factors.json", content, "/", ()))["env"]
 
-    assert env == dict.fromkeys(secrets, "<redacted>") | others | {"S3_ENDPOINT_URL": "https://<redacted>@s3/x"}
+    assert env == dict.fromkeys(secrets, "<redacted>") | others | {
+        "S3_ENDPOINT_URL": "https://<redacted>@s3/x?<redacted>"
+    }
     assert Vllm().rewrite("a/cache_key_factors.json", content[:-1], "/", ()) == b"{}"
 
 

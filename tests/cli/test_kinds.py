@@ -113,3 +113,45 @@ def test_the_shell_completes_commands():
     assert "_TKM_COMPLETE=bash_complete" in tkm("completion", "bash").stdout
     asked = {"_TKM_COMPLETE": "bash_complete", "COMP_WORDS": "tkm pu", "COMP_CWORD": "1"}
     assert tkm(env=asked).stdout.split() == ["plain,pull", "plain,push"]
+
+
+def test_a_pull_into_a_used_cache_joins_indexes_mends_what_was_cut_short_and_tells_of_the_rest(image, tmp_path):
+    shipped, used = (
+        vllm_caches.standalone(tmp_path / "shipped"),
+        vllm_caches.standalone(tmp_path / "used", arch=80, env={"A": "mine"}),
+    )
+    own = used / "artifact_compile_range_1_2048_subgraph_1"
+    own.rename(own.with_name("artifact_own"))
+    index = (used / "vllm_compile_cache.py").read_text()
+    (used / "vllm_compile_cache.py").write_text(index.replace(own.name, "artifact_own").replace("2048), 1", "2048), 9"))
+    own.write_bytes((shipped / own.name).read_bytes()[:10])
+    tkm("push", image, tmp_path / "shipped")
+
+    assert "kept 1 files that differ" in tkm("pull", image, tmp_path / "used").stderr
+
+    assert [path.parent == used and path.exists() for path in vllm_caches.paths_named_in(tmp_path / "used")] == [
+        True
+    ] * 3
+    assert own.read_bytes() == (shipped / own.name).read_bytes()
+    assert "mine" in (used / "cache_key_factors.json").read_text()
+
+
+def test_triton_and_inductor_in_one_directory_are_two_trees_and_what_is_found_empty_is_passed_over(
+    image, triton_cache, tmp_path
+):
+    (both := triton_cache()).joinpath("fxgraph/aa/faa").mkdir(parents=True)
+    (both / "fxgraph/aa/faa/1").write_bytes(vllm_caches.compiled_for())
+    (tmp_path / "vllm/torch_compile_cache").mkdir(parents=True)
+    for name in "ab":
+        (tmp_path / "vllm" / name).write_text("twins")
+    assert {tree["name"]: tree["kernels"] or tree["files"] for tree in tkm_json("push", image, both)["trees"]} == {
+        "inductor": 1,
+        "triton": 2,
+    }
+
+    env = {"TRITON_CACHE_DIR": str(both), "VLLM_CACHE_ROOT": f"{tmp_path}/vllm"}
+    assert [
+        tree["name"] for tree in tkm_json("push", image, f"--opaque=extra:EXTRA={tmp_path}/vllm", env=env)["trees"]
+    ] == ["extra", "triton"]
+    tkm("pull", image, tmp_path / "out")
+    assert (tmp_path / "out/extra/a").stat().st_nlink == 1

@@ -56,3 +56,8 @@ def test_what_parses_is_safe_in_a_url_and_parses_the_same_again(text):
     assert parse_reference(str(reference)) == reference
     assert not set(str(reference)) & set(" \n%?#")
     assert ".." not in reference.repository
+
+
+def test_a_password_in_a_reference_is_not_repeated():
+    with pytest.raises(BadReference, match=r"^a reference may not hold USER:PASSWORD@: [^@]*$"):
+        parse_reference("https://bob:hunter2@example.com/kernels:v1")

@@ -248,3 +248,13 @@ def test_noise_is_a_bad_key(label, body, before):
     for parse in (parse_public_key, lambda text: parse_private_key(text, "")):
         with pytest.raises(BadKey):
             parse(text)
+
+
+def test_an_append_signs_only_what_that_key_had_signed_and_no_key_is_echoed(cosign, image, triton_cache):
+    env, key = {"COSIGN_PASSWORD": PASSWORD, "KEY": cosign.key().read_text()}, ("--key", "env://KEY")
+    append = "push", image, triton_cache("hip:gfx942"), "--append"
+    tkm("push", image, triton_cache())
+    assert "will not sign" in tkm(*append, *key, env=env, status=7).stderr
+    assert "BEGIN" not in tkm("sign", image, f"--key={env['KEY']}", status=2).stderr
+    tkm("sign", image, *key, env=env)
+    assert "was signed, and the result is not" in tkm(*append).stderr

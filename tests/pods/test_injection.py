@@ -143,3 +143,10 @@ def test_an_init_container_goes_first_with_the_revision_for_the_image(image, pin
     assert json.loads(variables(helper)["TKM_PLAN"])["image"] == f"example.com/k@sha256:{digit * 64}"
     assert helper["resources"] == GPU["resources"]
     assert [volume["secret"]["secretName"] for volume in spec["volumes"] if "emptyDir" not in volume] == ["s", "pods"]
+
+
+def test_an_append_for_a_new_image_leaves_the_old_images_pods_their_revision():
+    half_new = revision("3", "docker.io/acme/app:v2")
+    half_new["variants"] += revision("3", "docker.io/acme/app:v1")["variants"]
+    delivery = DeliverySpec.model_validate({"cache": DELIVERY.cache, "revisions": [half_new, DELIVERY.revisions[1]]})
+    assert [delivery.revision_for([f"acme/app:{tag}"]).digest[-1] for tag in ("v1", "v2")] == ["1", "3"]

@@ -58,6 +58,9 @@ async def test_after_a_change_of_key_the_revisions_that_it_signed_too_come_back(
         cosign.sign(rig.direct_image, name)
     rig.start_operator()
     await rig.condition(await rig.apply(signers=[cosign.signer()]), "Verified", "Verified")
+    mistyped = await rig.apply(signers=[cosign.signer(), {"publicKey": "cut short"}])
+    await rig.condition(mistyped, "Verified", "InvalidSigner")
+    assert (await rig.status(mistyped)).digest == old
     rig.push(shapes="0")
 
     cache = await rig.apply(signers=[cosign.signer("bob")])

@@ -6,15 +6,13 @@ import shutil
 from collections.abc import AsyncIterator, Callable, Collection
 from pathlib import Path
 
-from tkm._errors import TkmError
+from tkm._errors import OneOfSeveral
 from tkm.agent.metrics import AgentMetrics
 from tkm.agent.store import Store
 
 
-class NoRoom(TkmError):
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
+class NoRoom(OneOfSeveral):
+    """StoreFull or DiskFull."""
 
 
 def spare_bytes(directory: Path) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tkm._errors import TkmError
+from tkm._errors import OneOfSeveral, TkmError
 from tkm.agent.catalog import Catalog
 from tkm.agent.gpus.inventory import Inventory
 from tkm.agent.puller import Order, Puller, StoreFailed
@@ -28,10 +28,8 @@ _NEW_CACHE_SECONDS = 5.0
 _API_SECONDS = 3.0
 
 
-class Unavailable(TkmError):
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
+class Unavailable(OneOfSeveral):
+    """The cache cannot be had just now."""
 
 
 class StillPulling(TkmError):
@@ -93,7 +91,7 @@ class Supply:
         if "images" not in request.attributes and any(older.built_for for older in delivery.spec.revisions[1:]):
             with contextlib.suppress(Unavailable):
                 images = [container.image for container in (await self._pod(request)).spec.containers]
-        return delivery.spec.revision_for(images)
+        return delivery.spec.revision_for(images, (await self._inventory.host()).wanted)
 
     async def _orders(self, request: VolumeRequest, delivery: Delivery, revision: Revision) -> list[Order]:
         host = await self._inventory.host()

@@ -16,6 +16,7 @@ ImageReference = Annotated[
     str,
     Field(min_length=1, max_length=512),
     Rule("!self.startsWith('oci:') || self.startsWith('oci://')", "must be in a registry, not a local OCI layout"),
+    Rule("!self.matches('@.*/')", "may not hold USER:PASSWORD@: use a pull secret"),
 ]
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
 

@@ -1,7 +1,6 @@
 """What the operator tells the agents."""
 
-from collections.abc import Mapping, Sequence
-from itertools import product, starmap
+from collections.abc import Callable, Mapping, Sequence
 
 from tkm.api._names import API_VERSION
 from tkm.images.model import Variant
@@ -60,10 +59,20 @@ class DeliverySpec(Model):
     namespaces: tuple[str, ...] | None = None
     """For a cluster-scoped cache, the namespaces that its selector matches. Omitted: all."""
 
-    def revision_for(self, images: Sequence[str]) -> Revision:
-        """The newest that was built for one of these workload images, or else the newest."""
-        built = (each for each in self.revisions if any(starmap(_is_same_image, product(each.built_for, images))))
-        return next(built, self.revisions[0])
+    def revision_for(
+        self, images: Sequence[str], fitting: Callable[[Sequence[Variant]], Sequence[Variant]] = tuple
+    ) -> Revision:
+        """The newest whose `fitting` variants were built for these workload images, wholly or else in part.
+
+        Failing that, the newest. After an append, one revision's targets may be for different images.
+        """
+
+        def are_for_these(revision: Revision) -> list[bool]:
+            built_for = filter(None, (variant.tree.built_for for variant in fitting(revision.variants)))
+            return [any(_is_same_image(one, image) for image in images) for one in built_for] or [False]
+
+        matches = (each for enough in (all, any) for each in self.revisions if enough(are_for_these(each)))
+        return next(matches, self.revisions[0])
 
     def is_open_to(self, namespace: str) -> bool:
         return self.namespaces is None or namespace in self.namespaces

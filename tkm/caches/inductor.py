@@ -16,7 +16,9 @@ from tkm.caches.targets import Target, cpu_target
 _GRAPH = re.compile(r"fxgraph/[^/]+/([^/]+)/[^/.]+$")
 _CODE = re.compile(r"/(c[a-z2-7]{51})(?:\.main)?\.(py|so)$")
 _NESTED_TRITON = re.compile(r"(.*/)?(triton_cache|triton/\d+)")
-_DEBRIS = re.compile(r"locks|precompiled_headers|tmp[._].*|tmp[a-z0-9_]{8}|\..*\.tmp|.*\.lock|__pycache__")
+_DEBRIS = re.compile(r"locks|precompiled_headers|tmp[._].*|tmp[a-z0-9_]{8}|\..*|.*\.lock|__pycache__|lost\+found")
+_TRITON_KEY = re.compile(r"[A-Z2-7]{52}|[0-9a-f]{64}")
+"""At the top, such a directory is of a Triton cache that shares the root."""
 
 
 class Inductor(triton.HoldsTriton):
@@ -80,12 +82,14 @@ def separate_triton(root: Path, under: str) -> tuple[Scan, list[str]]:
             continue
         with os.scandir(root / directory) as children:
             for child in children:
-                if not _DEBRIS.fullmatch(child.name):
+                if not _DEBRIS.fullmatch(child.name) and (directory or not _TRITON_KEY.fullmatch(child.name)):
                     path = f"{directory}/{child.name}" if directory else child.name
                     if child.is_dir(follow_symlinks=False):
                         pending.append(path)
                     elif child.is_file(follow_symlinks=False):
                         files.append(path)
+                    else:
+                        scan.warnings.append(f"skipped {root / path}: only ordinary files are packed, and no links")
     return scan, sorted(files)
 
 

@@ -57,7 +57,7 @@ class Kind(ABC):
     mergeable = False
     """Whether caches for different GPUs can share a directory, and so fit by architecture alone."""
     keeps_times = False
-    """Whether a hit depends on the files' modification times."""
+    """Whether a hit depends on the files' modification times. Such files are also written in place."""
 
     def usual_directory(self) -> Path | None:
         """Where the compiler keeps its cache if `env` is not set."""
@@ -84,3 +84,7 @@ class Kind(ABC):
     def rewrite(self, path: str, content: bytes, location: str, files: Collection[str]) -> bytes:
         """The file's content for a cache that holds `files` and is at `location`. `content` is untrusted."""
         return content
+
+    def combine(self, path: str, held: bytes, arriving: bytes, location: str, files: Collection[str]) -> bytes:
+        """A rewritten file's content once two caches that both have it are one, which holds `files`."""
+        return arriving

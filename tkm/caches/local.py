@@ -6,12 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tkm.caches.kind import BadCache, Entry, Kind
-from tkm.caches.kinds import COMPILERS
+from tkm.caches.kinds import COMPILERS, KINDS
 from tkm.caches.targets import Target, same_product
 
 
 class NoTarget(BadCache):
     reason = "NoTarget"
+
+
+class NothingCompiled(BadCache):
+    reason = "NothingCompiled"
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,8 @@ class Source:
     location: str | None = None
     """Where the compiler saw it, if not at `root`."""
 
-    @classmethod
-    def at(cls, directory: Path) -> "Source":
-        kind = detect(directory)
-        return cls(kind.name, kind, kind.env, directory)
+    may_be_empty: bool = False
+    """It was looked for, and not named, so it is passed over if it holds nothing."""
 
 
 @dataclass
@@ -51,10 +53,20 @@ def check_directory(directory: Path) -> None:
         raise BadCache(f"{directory} is empty: run the workload once with its cache directory set to it")
 
 
+def sources_in(directory: Path) -> list[Source]:
+    """Triton and Inductor are often pointed at one directory, and each still needs a tree of its own."""
+    kinds = [detect(directory)]
+    if kinds[0].name == "inductor" and KINDS["triton"].detect(directory):
+        kinds.append(KINDS["triton"])
+    return [Source(kind.name, kind, kind.env, directory, may_be_empty=kind is not kinds[0]) for kind in kinds]
+
+
 def detect(directory: Path) -> Kind:
     check_directory(directory)
     if kind := next((kind for kind in COMPILERS if kind.detect(directory)), None):
         return kind
+    if (directory / "oci-layout").exists():
+        raise BadCache(f"{directory} is an image, and no cache: write oci:{directory}")
     children = (child for child in sorted(directory.iterdir())[:200] if child.is_dir())
     above = directory.absolute().parents
     if meant := next((path for path in (*children, *above[: min(len(above) - 1, 4)]) if _kind_of(path)), None):
@@ -80,7 +92,11 @@ def usual_directories() -> dict[Kind, Path]:
 
 
 def usual_sources() -> list[Source]:
-    return [Source(kind.name, kind, kind.env, path) for kind, path in usual_directories().items() if _holds(path, kind)]
+    return [
+        Source(kind.name, kind, kind.env, path, may_be_empty=True)
+        for kind, path in usual_directories().items()
+        if _holds(path, kind)
+    ]
 
 
 def _holds(directory: Path, kind: Kind) -> bool:
@@ -89,7 +105,9 @@ def _holds(directory: Path, kind: Kind) -> bool:
 
 def read_trees(sources: Sequence[Source], warnings: list[str], declared: Target | None = None) -> list[LocalTree]:
     """A cache that does not name its target takes `declared`, or else the one architecture that the others name."""
-    entries = {source: _entries_of(source, warnings) for source in sources}
+    entries = {source: own for source in sources if (own := _entries_of(source, warnings))}
+    if not entries:
+        raise NothingCompiled(f"there is no whole kernel or graph in {', '.join(str(each.root) for each in sources)}")
     read = {entry.target.architecture for each in entries.values() for entry in each if entry.target}
     gpus = {target for target in read if target.backend != "cpu"} or read
     fallback = declared or (gpus.pop() if len(gpus) == 1 else None)
@@ -110,7 +128,7 @@ def read_trees(sources: Sequence[Source], warnings: list[str], declared: Target 
 
 def _entries_of(source: Source, warnings: list[str]) -> list[Entry]:
     scan = source.kind.scan(source.root)
-    if not scan.entries:
+    if not scan.entries and not source.may_be_empty:
         raise BadCache("\n".join([f"{source.root} holds no whole kernel or graph", *scan.warnings[:5]]))
     warnings += scan.warnings
     return scan.entries

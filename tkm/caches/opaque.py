@@ -27,6 +27,9 @@ class Opaque(Kind):
             if not entry.is_file(follow_symlinks=False):
                 scan.warnings.append(f"skipped {root / path}: only ordinary files are packed, and no links")
                 continue
+            if "/.wh." in f"/{path}":
+                scan.warnings.append(f"skipped {root / path}: in an image, such a name means a deletion")
+                continue
             files.append(path)
             if path.endswith(".ninja"):
                 architectures.update(_NVCC_TARGET.findall(read_small(root / path, 1 << 28)))

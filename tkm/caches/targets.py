@@ -10,6 +10,10 @@ _CPU_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
 _ELF_MACHINES = {62: "amd64", 183: "arm64", 21: "ppc64le", 22: "s390x"}
 
 
+class BadTarget(TkmError):
+    reason = "InvalidGPU"
+
+
 @dataclass(frozen=True)
 class Target:
     """The hardware that a cache was compiled for."""
@@ -79,7 +83,9 @@ def parse_gpu(text: str) -> Gpu:
         if target.backend == "hip" and product:
             product = f"{gpu_target(backend, rest).arch}:{product.lower()}"
     except ValueError:
-        raise TkmError(f'{text!r} is not a GPU: write cuda:90, hip:gfx942 or "cuda:90:NVIDIA H100 80GB HBM3"') from None
+        raise BadTarget(
+            f'{text!r} is not a GPU: write cuda:90, hip:gfx942 or "cuda:90:NVIDIA H100 80GB HBM3"'
+        ) from None
     return Gpu(target.backend, target.arch, target.warp_size or 0, product.strip() or None)
 
 
@@ -95,7 +101,7 @@ def parse_target(text: str) -> Target:
         return Target(gpu.backend, gpu.arch, gpu.warp_size, gpu.product)
     cpu = _CPU_NAMES.get(cpu, cpu) or host_cpu()
     if cpu not in _ELF_MACHINES.values():
-        raise TkmError(f"{text!r} names no CPU: write cpu: and one of {', '.join(_ELF_MACHINES.values())}")
+        raise BadTarget(f"{text!r} names no CPU: write cpu: and one of {', '.join(_ELF_MACHINES.values())}")
     return cpu_target(cpu)
 
 

@@ -47,6 +47,15 @@ class HoldsTriton(Kind):
         }
         return json.dumps({"child_paths": members}).encode()
 
+    def combine(self, path: str, held: bytes, arriving: bytes, location: str, files: Collection[str]) -> bytes:
+        """So that a stripped entry does not orphan the intermediate files of a whole one."""
+        try:
+            names = [name for name in _group_members(held) if f"{path.rpartition('/')[0]}/{name}" in files]
+            names += _group_members(arriving)
+        except ValueError:
+            return arriving
+        return self.rewrite(path, json.dumps({"child_paths": names}).encode(), location, files)
+
 
 class Triton(HoldsTriton):
     name = "triton"
@@ -95,8 +104,12 @@ def scan_under(root: Path, under: str) -> Scan:
 
 def _directories(root: Path) -> list[str]:
     with os.scandir(root) as found:
-        # tmp.* is what an interrupted write leaves.
-        return sorted(e.name for e in found if e.is_dir(follow_symlinks=False) and not e.name.startswith("tmp."))
+        # tmp.* is what an interrupted write leaves, and the others are a file system's own.
+        return sorted(
+            e.name
+            for e in found
+            if e.is_dir(follow_symlinks=False) and not e.name.startswith(("tmp.", ".", "lost+found"))
+        )
 
 
 def _files(directory: Path) -> list[str]:

@@ -23,8 +23,9 @@ REDACTED = "<redacted>"
 _ALSO_KEPT = ("modelinfos", "deep_gemm")
 _ARTIFACT = re.compile(r".*/rank_[^/]+/([^/]+/)?artifact_[^/]+")
 _COMPILED_GRAPH = re.compile(r".*/rank_[^/]+/(([^/]+/)?artifact_[^/]+|model$)")
-_SECRET = re.compile(r"(^|_)(API_?KEY|KEY|KEY_ID|SECRET|TOKEN|PASSWORD|PASSWD|CREDENTIALS?|AUTH)(_|$)", re.IGNORECASE)
-_URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
+_SECRET = re.compile(r"(^|_)((API)?KEY|SECRET|TOKEN|PASSWORD|PASSWD|CREDENTIAL|AUTH)S?(_|$)", re.IGNORECASE)
+_COUNT = re.compile(r"TOKENS(_|$)")
+_URL_SECRET = re.compile(r"(?<=://)\S+(?=@)|(?<=\?)\S+")
 _LONGEST_INDEX = 1 << 20
 """Parsing takes a hundred times its input in memory. Real ones have tens of kilobytes."""
 
@@ -42,7 +43,10 @@ class Vllm(Inductor):
     def scan(self, root: Path) -> Scan:
         scan = Scan()
         for directory in hashed_directories(root):
-            _read_hashed(root, directory, scan)
+            if (root / directory).is_symlink():
+                scan.warnings.append(f"skipped {root / directory}, which is a link: copy what it points at")
+            else:
+                _read_hashed(root, directory, scan)
         for name in _ALSO_KEPT if scan.entries else ():
             if (root / name).is_dir() and not (root / name).is_symlink():
                 scan.entries.append(Entry("support", name, separate_triton(root, name)[1]))
@@ -66,10 +70,16 @@ class Vllm(Inductor):
             return _relocated_index(content, directory, location, files)
         return super().rewrite(path, content, location, files)
 
+    def combine(self, path: str, held: bytes, arriving: bytes, location: str, files: Collection[str]) -> bytes:
+        if path.endswith(f"/{INDEX}"):
+            both = (_parse_index(held) or {}) | (_parse_index(arriving) or {})
+            return self.rewrite(path, repr(both).encode(), location, files)
+        return held if path.endswith(f"/{FACTORS}") else super().combine(path, held, arriving, location, files)
+
 
 def hashed_directories(root: Path) -> list[str]:
     found = (path for parent in (COMPILED, f"{COMPILED}/{AOT}", AOT) for path in root.glob(f"{parent}/*"))
-    real = (path for path in found if path.name != AOT and path.is_dir() and not path.is_symlink())
+    real = (path for path in found if path.name != AOT and path.is_dir())
     return sorted(str(path.relative_to(root)) for path in real)
 
 
@@ -149,7 +159,9 @@ def read_factors(content: bytes) -> dict[str, Any]:
         if isinstance(value, list):
             return [redacted(name, each) for each in value]
         if isinstance(value, str) and value:  # numbers such as a TOKEN_THRESHOLD are no secret
-            return REDACTED if _SECRET.search(name) else _URL_LOGIN.sub(REDACTED, value)
+            if _SECRET.search(name) and not (_COUNT.search(name) and value.isdecimal()):
+                return REDACTED
+            return _URL_SECRET.sub(REDACTED, value) if "://" in value else value
         return value
 
     try:

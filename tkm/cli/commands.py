@@ -39,7 +39,7 @@ cluster = _together(
     click.option("--context", help="A context of the kubeconfig."),
 )
 signers = _together(
-    click.option("--key", "keys", type=_PATH, multiple=True, help="Require a signature by this public key."),
+    click.option("--key", "keys", metavar="FILE", multiple=True, help="Require a signature by this public key."),
     click.option("--issuer", metavar="URL", help="Require a keyless signature from this OIDC issuer..."),
     click.option("--subject", help="...for this email address or URI. * matches anything."),
     click.option("--trusted-root", type=_PATH, help="For keyless signatures, in place of Sigstore's public one."),
@@ -71,7 +71,7 @@ def tkm() -> None:
 @click.option("--append", is_flag=True, help="Keep what REF holds for other targets and trees.")
 @click.option("--for", "built_for", metavar="IMAGE", help="Record the workload image that compiled the cache.")
 @click.option("--format", type=click.Choice(["tkm", "mcv"]), default="tkm", help="mcv is for clusters that run GKM.")
-@click.option("--key", type=_PATH, help="Sign with this private key. Its password is in COSIGN_PASSWORD.")
+@click.option("--key", metavar="FILE", help="Sign with this private key. Its password is in COSIGN_PASSWORD.")
 @registry
 @output
 def push(**options: Any) -> None:
@@ -108,7 +108,7 @@ def inspect(**options: Any) -> None:
 
 @tkm.command()
 @click.argument("ref")
-@click.option("--key", type=_PATH, required=True, help="A private key. Its password is in COSIGN_PASSWORD.")
+@click.option("--key", metavar="FILE", required=True, help="A private key. Its password is in COSIGN_PASSWORD.")
 @registry
 @output
 def sign(**options: Any) -> None:

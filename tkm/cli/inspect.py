@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tkm.caches.local import Source, read_trees
+from tkm.caches.local import read_trees, sources_in
 from tkm.caches.targets import Target, parse_target
 from tkm.cli.session import Session, size
 from tkm.images.contents import summarise
@@ -39,7 +39,7 @@ def show_image(session: Session, reference: Reference, image: Image) -> None:
 
 def _show_directory(session: Session, directory: Path, declared: str | None) -> None:
     warnings: list[str] = []
-    trees = read_trees([Source.at(directory)], warnings, parse_target(declared) if declared else None)
+    trees = read_trees(sources_in(directory), warnings, parse_target(declared) if declared else None)
     session.warn(warnings)
     listings = [
         Counter((entry.role, entry.name) for entry in tree.entries if entry.role != "support") for tree in trees

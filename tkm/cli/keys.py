@@ -13,8 +13,16 @@ from tkm.oci.signing.keys import BadKey, PrivateKey, WrongPassword, parse_privat
 from tkm.oci.signing.verify import Signer
 
 
-def private_key(path: Path) -> PrivateKey:
-    text, password = read_text(path, "the key"), os.environ.get("COSIGN_PASSWORD")
+def _read(source: str) -> str:
+    if "-----" in source or "\n" in source or len(source) > 1024:
+        raise BadUsage("--key takes a file or env://NAME, and not the key itself")
+    if source.startswith("env://") and not os.environ.get(source[6:]):
+        raise BadUsage(f"--key {source} names a variable that is not set")
+    return os.environ[source[6:]] if source.startswith("env://") else read_text(Path(source), "the key")
+
+
+def private_key(path: str) -> PrivateKey:
+    text, password = _read(path), os.environ.get("COSIGN_PASSWORD")
     try:
         try:
             return parse_private_key(text, password or "")
@@ -26,11 +34,11 @@ def private_key(path: Path) -> PrivateKey:
         raise BadKey(f"cannot sign with {path}: {str(error) or 'no password was given'}") from None
 
 
-def signers(keys: Sequence[Path], issuer: str | None, subject: str | None, trusted_root: Path | None) -> list[Signer]:
+def signers(keys: Sequence[str], issuer: str | None, subject: str | None, trusted_root: Path | None) -> list[Signer]:
     named: list[Signer] = []
     for path in keys:
         try:
-            named.append(parse_public_key(read_text(path, "the key")))
+            named.append(parse_public_key(_read(path)))
         except BadKey as error:
             raise BadKey(f"cannot verify with {path}: {error}") from None
     if issuer and subject:

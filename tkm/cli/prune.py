@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tkm.caches.local import detect
+from tkm.caches.local import sources_in
 from tkm.caches.prune import Criteria, Plan
 from tkm.caches.targets import parse_target
 from tkm.cli.session import BadUsage, Session, size
@@ -27,9 +27,9 @@ async def run(
     criteria = Criteria(written_before, kernels, [parse_target(target) for target in targets])
     if not (criteria or strip):
         raise BadUsage("say what to remove, with --older-than, --kernel, --target or --strip")
-    scan = detect(directory).scan(directory)
-    session.warn(scan.warnings)
-    plan = Plan.of(directory, scan.entries, criteria, strip)
+    scans = [source.kind.scan(directory) for source in sources_in(directory)]
+    session.warn(warning for scan in scans for warning in scan.warnings)
+    plan = Plan.of(directory, [entry for scan in scans for entry in scan.entries], criteria, strip)
     removed = [
         (entry.role, entry.name, entry.target and str(entry.target), plan.size(files)) for entry, files in plan.removed
     ]

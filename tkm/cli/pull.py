@@ -47,7 +47,13 @@ async def run(
 
     total = sum(layer.size for placement in placements for variant in placement.variants for layer in variant.layers)
     with session.progress("Pulling", lambda: total) as fetcher.progress:
-        await pull(fetcher, placements, directory)
+        differing = await pull(fetcher, placements, directory)
+    if differing:
+        session.warn(
+            [
+                f"kept {len(differing)} files that differ from the image's, such as {differing[0]}: pull into an empty directory to get those"
+            ]
+        )
     session.warn(
         f"{variant.tree.name} was captured at {variant.tree.path}, and may be built again anywhere else"
         for placement in placements

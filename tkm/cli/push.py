@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tkm.caches.kind import BadCache
 from tkm.caches.kinds import KINDS
-from tkm.caches.local import Source, check_directory, read_trees, usual_directories, usual_sources
+from tkm.caches.local import Source, check_directory, read_trees, sources_in, usual_directories, usual_sources
 from tkm.caches.targets import parse_target
 from tkm.cli.inspect import show_image
 from tkm.cli.keys import private_key
@@ -16,9 +16,15 @@ from tkm.images.describe import describe
 from tkm.images.fetch import Fetcher
 from tkm.images.mcv_write import push_mcv
 from tkm.images.model import TREE_NAME, VARIABLE_NAME
+from tkm.images.native import PackedTree
 from tkm.images.push import Packing, appended, push_index, push_trees, trees_at
+from tkm.oci.errors import ImageNotFound
 from tkm.oci.reference import parse_reference
+from tkm.oci.repository import Repository
+from tkm.oci.signing.formats import find_signatures
+from tkm.oci.signing.keys import PrivateKey
 from tkm.oci.signing.sign import sign
+from tkm.oci.signing.verify import NotTrusted, verify
 
 
 async def run(
@@ -31,7 +37,7 @@ async def run(
     append: bool,
     built_for: str | None,
     format: str,
-    key: Path | None,
+    key: str | None,
 ) -> None:
     if format == "mcv" and (append or built_for):
         raise BadUsage("mcv's format has no room for --append or --for: leave them out, or use TKM's format")
@@ -40,7 +46,7 @@ async def run(
     if reference.digest:
         raise BadUsage(f"cannot push to a digest: name a tag, as in {reference.name}:v1")
     built_for = built_for and str(parse_reference(built_for))
-    signer = private_key(key) if key else None
+    signer = private_key(key) if key is not None else None
     warnings: list[str] = []
     trees = read_trees(_sources(session, directories, opaque), warnings, parse_target(target) if target else None)
     session.warn(warnings)
@@ -55,7 +61,7 @@ async def run(
         else:
             packed = await push_trees(repository, trees, packing)
             # Read as late as can be, since a registry has no way to refuse the later of two racing writers.
-            earlier = await trees_at(repository, reference.version) if append else []
+            earlier = await _trees_to_keep(session, repository, signer) if append else []
             root = await push_index(repository, appended(earlier, packed))
     if signer:
         await sign(repository, root, signer)  # first, so that the tag never points at an unsigned image
@@ -63,14 +69,36 @@ async def run(
     show_image(session, reference, await describe(Fetcher(repository), root))
 
 
+async def _trees_to_keep(session: Session, repository: Repository, signer: PrivateKey | None) -> list[PackedTree]:
+    """Signing the result vouches for these too, so they must bear that key's signature already."""
+    try:
+        digest = (await repository.manifest()).digest
+    except ImageNotFound:
+        return []
+    trees = await trees_at(repository, digest)
+    if signer:
+        try:
+            await verify(repository, digest, [[signer.public]])
+        except NotTrusted as error:
+            advice = "if you trust all that it holds, run `tkm sign` on it first"
+            raise NotTrusted(error.reason, f"will not sign what this key has not signed; {advice}. {error}") from None
+    elif (await find_signatures(repository, digest)).signatures:
+        session.warn([f"{repository.reference} was signed, and the result is not: sign it again"])
+    return trees
+
+
 def _sources(session: Session, directories: Sequence[Path], opaque: Sequence[str]) -> list[Source]:
-    if directories or opaque:
-        distinct = {directory.resolve(): directory for directory in directories}.values()
-        return [*map(Source.at, distinct), *map(opaque_source, opaque)]
-    if not (sources := usual_sources()):
+    distinct = {directory.resolve(): directory for directory in directories}.values()
+    sources = [source for directory in distinct for source in sources_in(directory)]
+    if not directories:
+        sources = usual_sources()
+        session.note(f"found a {source.name} cache in {source.root}" for source in sources)
+    if not (sources := [*sources, *map(opaque_source, opaque)]):
         places = ", ".join(map(str, usual_directories().values()))
         raise BadCache(f"there is no cache in {places}: run the workload first, or name its cache directory")
-    session.note(f"found a {source.name} cache in {source.root}" for source in sources)
+    names = {source.env: source.name for source in sources}
+    if twice := next((source for source in sources if names[source.env] != source.name), None):
+        raise BadUsage(f"{twice.env} cannot point at both {twice.name} and {names[twice.env]}: give each its own")
     return sources
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from tkm._errors import TkmError
 from tkm._text import printable
+from tkm.caches.targets import BadTarget
 from tkm.images.choose import NoFit
 from tkm.images.describe import describe
 from tkm.images.fetch import Fetcher
@@ -31,6 +32,7 @@ class BadUsage(TkmError):
 
 _EXIT_CODES: dict[type[TkmError], int] = {
     BadUsage: 2,
+    BadTarget: 2,
     BadReference: 2,
     ImageNotFound: 3,
     AccessDenied: 4,

@@ -1,13 +1,12 @@
 """`tkm sign`"""
 
-from pathlib import Path
 
 from tkm.cli.keys import private_key
 from tkm.cli.session import Session
 from tkm.oci.signing.sign import sign
 
 
-async def run(session: Session, ref: str, key: Path) -> None:
+async def run(session: Session, ref: str, key: str) -> None:
     signer, repository = private_key(key), await session.open(ref)
     root = await repository.manifest()
     await sign(repository, root, signer)

@@ -101,7 +101,9 @@ def news(before: CacheStatus | None, after: CacheStatus) -> list[tuple[str, str,
     if after.digest and after.digest != before.digest:
         events.append(("NewDigest", f"delivering {after.digest}", False))
         events += [("ImageWarning", warning, True) for warning in after.revisions[0].warnings]
-    known = {(condition.type, condition.reason) for condition in before.conditions}
+    if ("Verified", "Verified") in _reasons(before) and ("Verified", "NotRequired") in _reasons(after):
+        events.append(("VerificationOff", "no signer is named any more, so unsigned images are delivered", True))
+    known = _reasons(before)
     for condition in after.conditions:
         if (condition.type, condition.reason) in known:
             continue
@@ -110,6 +112,10 @@ def news(before: CacheStatus | None, after: CacheStatus) -> list[tuple[str, str,
         elif condition.holds == (condition.type == "Degraded") and condition.reason not in _UNREMARKABLE:
             events.append((condition.reason, condition.message, True))
     return list(dict.fromkeys(events))
+
+
+def _reasons(status: CacheStatus) -> set[tuple[str, str]]:
+    return {(condition.type, condition.reason) for condition in status.conditions}
 
 
 _UNREMARKABLE = ("Pulling", "Resolving", "NotRequired", "NotResolved", "NodesFailed")

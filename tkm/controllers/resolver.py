@@ -184,7 +184,9 @@ class Resolver:
         return tuple(trusted)[: cache.spec.revision_history_limit]
 
     def _verified(self, cache: AnyCache, trusted: Revision) -> Condition:
-        return self._policy.requirement(cache.spec, parse_reference(trusted.repository)).condition_for(trusted)
+        return self._policy.requirement(cache.spec, parse_reference(trusted.repository), strict=False).condition_for(
+            trusted
+        )
 
     def _pending(self, cache: AnyCache, delivered: tuple[Revision, ...]) -> Resolution:
         """Trust is withdrawn at once, whether or not the registry answers."""

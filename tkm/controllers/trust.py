@@ -38,8 +38,8 @@ class Policy:
         if settings.trusted_root:
             _ = self._root.digest  # a bad file stops the start
 
-    def requirement(self, spec: CacheSpec, reference: Reference) -> Requirement:
-        """Raises `NotTrusted` if no image there could meet it."""
+    def requirement(self, spec: CacheSpec, reference: Reference, *, strict: bool = True) -> Requirement:
+        """Raises `NotTrusted` if no image there could meet it, or if `strict`, for any signer that is unreadable."""
         if self._allowed and not covers(self._allowed, reference):
             allowed = ", ".join(self._allowed)
             raise NotTrusted(
@@ -47,7 +47,7 @@ class Policy:
             )
         groups = [signers for repositories, signers in self._rules if covers(repositories, reference)]
         if spec.signers and spec.validate_signature is not False:
-            groups.append(list(self._own_signers(spec)))
+            groups.append(list(self._own_signers(spec, strict)))
         if spec.validate_signature and not groups:
             raise NotTrusted(
                 "NoSigner",
@@ -59,16 +59,17 @@ class Policy:
     def trusts(self, spec: CacheSpec, revision: Revision) -> bool:
         """From what was recorded of it, so that trust can be withdrawn without the registry."""
         try:
-            return self.requirement(spec, parse_reference(revision.repository)).is_met_by(revision)
+            return self.requirement(spec, parse_reference(revision.repository), strict=False).is_met_by(revision)
         except NotTrusted:
             return False
 
-    def _own_signers(self, spec: CacheSpec) -> Iterable[Signer]:
+    def _own_signers(self, spec: CacheSpec, strict: bool) -> Iterable[Signer]:
         for number, signer in enumerate(spec.signers):
             try:
                 yield self._signer(signer)
             except (BadKey, BadTrustedRoot) as error:
-                raise NotTrusted("InvalidSigner", f"signers[{number}] cannot be used: {error}") from None
+                if strict:
+                    raise NotTrusted("InvalidSigner", f"signers[{number}] cannot be used: {error}") from None
 
     def _signer(self, signer: SignerSpec) -> Signer:
         if signer.issuer and signer.subject:

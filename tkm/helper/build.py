@@ -8,9 +8,9 @@ from tkm._errors import TkmError
 from tkm._text import read_text
 from tkm.api._report import Compilations
 from tkm.caches.causes import Miss
-from tkm.caches.kind import BadCache, Kind
+from tkm.caches.kind import Kind
 from tkm.caches.kinds import KINDS
-from tkm.caches.local import Source, read_trees
+from tkm.caches.local import NothingCompiled, Source, read_trees
 from tkm.caches.misses import Findings, Watch
 from tkm.caches.shipment import Shipment
 from tkm.helper.workplace import Workplace
@@ -25,10 +25,6 @@ from tkm.pods.plans import DELIVERED_MARK, Outcome, Place
 _MISSES_TOLD = 6
 
 
-class NothingCompiled(BadCache):
-    reason = "NothingCompiled"
-
-
 class SameTarget(TkmError):
     reason = "SameTarget"
 
@@ -37,15 +33,15 @@ async def pack(workplace: Workplace) -> Outcome:
     """Into a layout that only TKM's containers mount."""
     plan = workplace.plan
     sources = [
-        Source(place.tree, _kind_of(place), place.env, Path(place.directory), place.location)
+        Source(place.tree, _kind_of(place), place.env, Path(place.directory), place.location, may_be_empty=True)
         for place in plan.places
-        if _kind_of(place).scan(Path(place.directory)).entries
     ]
-    if not sources:
-        variables = ", ".join(place.env for place in plan.places)
-        raise NothingCompiled(f"the workload compiled nothing: does it heed one of {variables}?")
     warnings: list[str] = []
-    trees, layout = read_trees(sources, warnings), _layout(workplace)
+    try:
+        trees, layout = read_trees(sources, warnings), _layout(workplace)
+    except NothingCompiled:
+        variables = ", ".join(place.env for place in plan.places)
+        raise NothingCompiled(f"the workload compiled nothing: does it heed one of {variables}?") from None
     print(*warnings, sep="\n")
     index = await push_index(layout, await push_trees(layout, trees, Packing(plan.strip, plan.built_for)))
     await layout.put_manifest(index, "latest")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import filecmp
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tkm._errors import TkmError
-from tkm._files import remove_tree, write_atomically
+from tkm._files import read_small, remove_tree, walk_files, write_atomically
 from tkm.caches.kind import Kind
 from tkm.caches.kinds import KINDS
 from tkm.caches.relocate import relocated_files
@@ -32,8 +33,11 @@ async def pull(
     destination: Path,
     *,
     open_to_all: bool = False,
-) -> None:
-    """All is fetched and checked before `destination` changes. What is there stays, and is relocated."""
+) -> list[Path]:
+    """All is fetched and checked before `destination` changes. What is there stays, unless it was cut short.
+
+    Gives the files that stayed although the image has other content for them, where that may matter.
+    """
     with _staging(destination) as staging:
         ready: dict[Path, tuple[Path, Kind]] = {}
         for placement in placements:
@@ -43,16 +47,29 @@ async def pull(
                 if open_to_all:
                     tree.chmod(0o777)
                 await fetcher.fetch(variant, tree, open_to_all=open_to_all)
-                await asyncio.to_thread(_relocate, variant, tree, placement.location)
                 ready[tree] = destination / placement.subdirectory, KINDS[variant.tree.kind]
-        _move_in(ready)
+                await asyncio.to_thread(_relocate, tree, *ready[tree], placement.location)
+        return _move_in(ready)
 
 
-def _relocate(variant: Variant, tree: Path, location: str) -> None:
-    for path, content in relocated_files(KINDS[variant.tree.kind], tree, location):
+def _relocate(tree: Path, destination: Path, kind: Kind, location: str) -> None:
+    def replace(path: str, content: bytes) -> None:
         mode = (tree / path).stat().st_mode
         write_atomically(tree / path, content)  # not in place, as it may be linked to its twins
         (tree / path).chmod(mode)
+
+    for path, content in relocated_files(kind, tree, location):
+        replace(path, content)
+    for path, _ in list(walk_files(tree)):
+        if kind.rewrites(path) and (destination / path).is_file():
+            directory = path.rpartition("/")[0]
+            beside = {each for root in (tree, destination) for each, _ in walk_files(root, directory)}
+            replace(path, kind.combine(path, read_small(destination / path), read_small(tree / path), location, beside))
+
+
+def _is_cut_short(held: Path, whole: Path) -> bool:
+    with held.open("rb") as first, whole.open("rb") as second:
+        return all(chunk == second.read(len(chunk)) for chunk in iter(lambda: first.read(1 << 20), b""))
 
 
 @contextlib.contextmanager
@@ -72,8 +89,9 @@ def _staging(destination: Path) -> Iterator[Path]:
                 path.rmdir()  # only if nothing arrived
 
 
-def _move_in(ready: Mapping[Path, tuple[Path, Kind]]) -> None:
+def _move_in(ready: Mapping[Path, tuple[Path, Kind]]) -> list[Path]:
     moved: list[tuple[Path, Path]] = []
+    differing: list[Path] = []
 
     def move(source: Path, target: Path) -> None:
         moved.append((source, target))
@@ -85,9 +103,12 @@ def _move_in(ready: Mapping[Path, tuple[Path, Kind]]) -> None:
         elif source.is_dir() and target.is_dir():
             for name in os.listdir(source):
                 merge(source / name, target / name, f"{path}/{name}".lstrip("/"), kind)
-        elif kind.rewrites(path) and target.is_file() and target.read_bytes() != source.read_bytes():
-            move(target, source.with_name(f"replaced-{len(moved)}"))  # it names another location
-            move(source, target)
+        elif source.is_file() and target.is_file() and not filecmp.cmp(source, target, shallow=False):
+            if kind.rewrites(path) or _is_cut_short(target, source):
+                move(target, source.with_name(f"replaced-{len(moved)}"))
+                move(source, target)
+            elif not kind.mergeable:
+                differing.append(target)
 
     try:
         for source, (target, kind) in ready.items():
@@ -97,3 +118,4 @@ def _move_in(ready: Mapping[Path, tuple[Path, Kind]]) -> None:
             with contextlib.suppress(OSError):
                 target.rename(source)
         raise
+    return differing

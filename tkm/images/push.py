@@ -95,7 +95,7 @@ async def _push_tree(repository: Repository, local: LocalTree, packing: Packing)
             members,
             LAYER_ZSTD,
             zstd_compressing,
-            link_duplicates=True,
+            link_duplicates=not local.source.kind.keeps_times,
             progress=packing.progress,
         )
         await repository.put_blob(layer.descriptor, layer.path)

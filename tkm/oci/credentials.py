@@ -57,7 +57,16 @@ class DockerConfig:
         raise BadCredentials('it is not a Docker configuration, which looks like {"auths": {"HOST": {...}}}')
 
     def credentials_for(self, reference: Reference) -> list[Credential]:
-        return [each for each in map(parse_entry, matching(self.auths, reference)) if each != Credential()]
+        """A malformed entry is an error only if no other will do."""
+        found, problem = [], None
+        for entry in matching(self.auths, reference):
+            try:
+                found.append(parse_entry(entry))
+            except BadCredentials as error:
+                problem = error
+        if problem and not found:
+            raise problem
+        return [each for each in found if each != Credential()]
 
 
 def parse_entry(entry: Any) -> Credential:

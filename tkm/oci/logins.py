@@ -38,7 +38,8 @@ def _config_files() -> Iterator[Path]:
     for name in (
         f"{docker}/config.json",
         os.environ.get("REGISTRY_AUTH_FILE"),
-        runtime and f"{runtime}/containers/auth.json",
+        f"{runtime}/containers/auth.json" if runtime else f"/run/containers/{os.getuid()}/auth.json",
+        "~/.config/containers/auth.json",
     ):
         if name and os.path.isfile(path := os.path.expanduser(name)):
             yield Path(path)

@@ -52,6 +52,8 @@ def parse_reference(written: str) -> Reference:
     if text.startswith("oci:") and not text.startswith("oci://"):
         return _parse_layout(text.removeprefix("oci:"))
     text = re.sub(r"^(docker|oci|https?)://", "", text).rstrip("/")
+    if "/" in text.partition("@")[2]:  # and so it is not quoted
+        raise BadReference("a reference may not hold USER:PASSWORD@: use `docker login`, or a pull secret")
     name, at, digest = text.partition("@")
     if at and not re.fullmatch(DIGEST, digest):
         raise refuse("a digest is sha256: and 64 lower-case hex digits")

@@ -288,6 +288,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be in a registry, not a local OCI layout
                       rule: '!self.startsWith(''oci:'') || self.startsWith(''oci://'')'
+                    - message: 'may not hold USER:PASSWORD@: use a pull secret'
+                      rule: '!self.matches(''@.*/'')'
                     - message: must name a tag, and no digest
                       rule: '!self.contains(''@'')'
                   pushSecret:

@@ -260,6 +260,8 @@ spec:
                 x-kubernetes-validations:
                 - message: must be in a registry, not a local OCI layout
                   rule: '!self.startsWith(''oci:'') || self.startsWith(''oci://'')'
+                - message: 'may not hold USER:PASSWORD@: use a pull secret'
+                  rule: '!self.matches(''@.*/'')'
               validateSignature:
                 description: 'Omitted: verify if a signer is named here or in the cluster''s policy. False
                   cannot lift that policy.'

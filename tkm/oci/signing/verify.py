@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from tkm._errors import TkmError
+from tkm._errors import OneOfSeveral
 from tkm._text import printable
 from tkm.oci.repository import Repository, referrers_tag
 from tkm.oci.signing.formats import Signature, find_signatures, manifest_at
@@ -24,10 +24,8 @@ REFUSALS = (
 """The most telling first."""
 
 
-class NotTrusted(TkmError):
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
+class NotTrusted(OneOfSeveral):
+    """Its reason is one of `REFUSALS`, or says what is wrong with the demand."""
 
 
 async def verify(repository: Repository, digest: str, groups: Sequence[Sequence[Signer]]) -> list[Signer]:
