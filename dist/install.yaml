@@ -108,6 +108,18 @@ spec:
                       rule: '!self.matches(''@.*/'')'
                     - message: must name a tag, and no digest
                       rule: '!self.contains(''@'')'
+                  pullSecret:
+                    description: 'One that may only pull, for the cache of cacheName.
+                      Omitted: the push secret, which nodes then get too.'
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
                   pushSecret:
                     description: A Docker-config Secret that may push there.
                     properties:

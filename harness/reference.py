@@ -5,7 +5,7 @@ import itertools
 
 from pydantic import BaseModel
 
-from harness.surface import exported, fields, members
+from harness.surface import MADE_BY_THE_LIBRARY, exported, fields, members
 from tkm.api import crds
 
 INTRODUCTION = """# Reference
@@ -31,7 +31,7 @@ def _kinds():
         if is_cluster := names["kind"] == "TritonKernelCacheCluster":
             yield "It has the fields of a TritonKernelCache, and:\n"
         yield "| Field | Type | Meaning |\n|---|---|---|"
-        for path, field, required in fields(schema):
+        for path, field, required in sorted(fields(schema), key=lambda each: not each[0].startswith(".spec")):
             if path.count(".") > 1 and not path.startswith(_SAID_ONCE) and not (is_cluster and path in seen):
                 seen.add(path)
                 notes = " Required." * required + (
@@ -62,7 +62,11 @@ def _row(name, value):
     is_ours = isinstance(value, property) or inspect.isroutine(value) or inspect.isclass(value)
     summary = " ".join(inspect.cleandoc((is_ours and value.__doc__) or "").partition("\n\n")[0].split())
     if inspect.isclass(value):
-        plain = inspect.isfunction(value.__init__) and not issubclass(value, BaseModel | Exception) and name != "Client"
+        plain = (
+            inspect.isfunction(value.__init__)
+            and not issubclass(value, BaseModel | Exception)
+            and name not in MADE_BY_THE_LIBRARY
+        )
         name += _parameters(value.__init__) if plain else ""
         summary = "" if summary.startswith(f"{value.__name__}(") else summary  # a dataclass's own
     elif inspect.isroutine(value):

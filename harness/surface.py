@@ -21,6 +21,8 @@ from tkm.operator import add_controllers, add_injection
 from tkm.runtime import Manager, WebhookServer
 
 PACKAGES = ("kube", "informers", "runtime", "testing", "api", "operator")
+MADE_BY_THE_LIBRARY = ("Client", "Context", "Admission", "Recorder", "Cache")
+"""Their constructors are no promise."""
 SOURCE = Path(__file__).parent.parent / "tkm"
 
 
@@ -51,7 +53,11 @@ def _python():
             for member, defined in members(value).items():
                 if inspect.isfunction(defined) or isinstance(defined, classmethod):
                     yield from _signature(f"{path}.{member}", getattr(value, member))
-            if inspect.isfunction(value.__init__) and not issubclass(value, BaseModel | Client):
+            if (
+                inspect.isfunction(value.__init__)
+                and not issubclass(value, BaseModel)
+                and name not in MADE_BY_THE_LIBRARY
+            ):
                 yield from _signature(path, value.__init__)
         elif inspect.isfunction(value):
             yield from _signature(path, value)

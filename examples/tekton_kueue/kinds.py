@@ -10,6 +10,8 @@ from tkm.kube import Condition, Model, Resource, ResourceWithStatus
 KUEUE = "kueue.x-k8s.io"
 QUEUE_LABEL, PRIORITY_LABEL = f"{KUEUE}/queue-name", f"{KUEUE}/priority-class"
 IN_USE = f"{KUEUE}/resource-in-use"
+HELD_LABEL = "tekton-kueue.tkm.io/held"
+"""Runs that the webhook never saw are none of our business."""
 
 PENDING, STOPPED = "PipelineRunPending", "StoppedRunFinally"
 

@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tkm.informers import Cache
-from tkm.kube import Condition, NotFound, Resource, stamp_conditions
+from tkm.kube import Condition, Invalid, NotFound, Resource, stamp_conditions
 from tkm.runtime import Admission, Context, Controller, Manager, Webhook
 
 from .kinds import (
+    HELD_LABEL,
     IN_USE,
     PENDING,
     QUEUE_LABEL,
@@ -39,11 +40,15 @@ class Scheduler:
 
     async def hold(self, request: Admission[PipelineRun]) -> None:
         request.draft.setdefault("spec", {})["status"] = PENDING
-        request.draft["metadata"]["labels"] = {QUEUE_LABEL: self.queue, **request.object.metadata.labels}
+        request.draft["metadata"]["labels"] = {
+            QUEUE_LABEL: self.queue,
+            **request.object.metadata.labels,
+            HELD_LABEL: "true",
+        }
 
     async def reconcile(self, run: PipelineRun, ctx: Context) -> None:
         workload = next(iter(ctx.cache.owned(Workload, run)), None)
-        if run.metadata.deletion_timestamp or not (workload or QUEUE_LABEL in run.metadata.labels):
+        if run.metadata.deletion_timestamp or not (workload or HELD_LABEL in run.metadata.labels):
             return
         if run.ending:
             if workload and not workload.holds("Finished"):
@@ -53,18 +58,19 @@ class Scheduler:
             if not run.has_started:  # one that has keeps its quota until its last tasks end
                 await hand_back_quota(workload, ctx)
         elif run.spec.status == PENDING:
-            await self.wait_in_queue(run, workload, ctx)
+            try:
+                await self.wait_in_queue(run, workload, ctx)
+            except (BadRun, Invalid) as error:  # trying again would not help
+                ctx.event(run, "NotQueued", str(error), warning=True)
+                if workload:
+                    await ctx.client.delete(workload)
         elif not (workload and workload.holds("Admitted")) or workload.metadata.deletion_timestamp:
             await stop(run, "it has no admitted Workload", ctx)
 
     async def wait_in_queue(self, run: PipelineRun, workload: Workload | None, ctx: Context) -> None:
         if QUEUE_LABEL not in run.metadata.labels or (workload and workload.metadata.deletion_timestamp):
             return
-        try:
-            wanted = workload_for(run, self.default_requests, ctx.cache)
-        except BadRun as error:
-            ctx.event(run, "NotQueued", str(error), warning=True)
-            return
+        wanted = workload_for(run, self.default_requests, ctx.cache)
         if workload is None:
             await ctx.client.create(wanted)
             ctx.event(run, "CreatedWorkload", f"queued in {wanted.spec.queue_name} as {wanted.metadata.name}")

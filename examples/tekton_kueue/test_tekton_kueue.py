@@ -133,7 +133,7 @@ async def test_a_run_waits_for_admission_and_its_end_finishes_the_workload(plane
 
 
 async def test_a_namespace_that_is_not_selected_is_left_alone(plane):
-    outside = Run(plane, "default")
+    outside = Run(plane, "default", labels={QUEUE: "any"})
     await Run(plane).workload()
     assert (outside.get()["spec"].get("status"), outside.workloads()) == (None, [])
 
@@ -183,6 +183,8 @@ async def test_a_bad_quantity_gives_one_event_and_edits_are_followed(plane):
         run.kubectl("annotate", "--overwrite", "pipelinerun", run.name, f"{REQUESTS}storage={amount}")
         workload = await run.workload(lambda workload, amount=amount: requests_of(workload)["storage"] == amount)
     assert workload["spec"]["queueName"] == "other"
+    run.kubectl("label", "--overwrite", "pipelinerun", run.name, f"{QUEUE}=Not_A_Queue")
+    await eventually(lambda: run.workloads() == [] and len(events()) > 1)
 
 
 async def test_the_priority_comes_from_the_label_or_else_the_pod_template(plane):

@@ -28,5 +28,6 @@ spec:
   output:
     image: registry.example.com/acme/qwen-kernels:v1
     pushSecret: {name: registry}
+    pullSecret: {name: registry-read-only}
     signingKey: {name: cosign}
   cacheName: qwen

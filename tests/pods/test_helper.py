@@ -69,3 +69,14 @@ def test_a_cache_is_packed_proved_and_only_then_published_signed(image, triton_c
 @pytest.mark.parametrize(("required", "status"), [(False, 0), (True, 1)])
 def test_a_failed_delivery_stops_the_pod_only_if_the_cache_is_required(image, tmp_path, required, status):
     assert Pod(tmp_path).helper("deliver", status, image=image, required=required)["reason"] == "ImageNotFound"
+
+
+def test_two_targets_of_one_architecture_are_published_with_the_kernels_of_both(image, triton_cache, tmp_path):
+    digests = []
+    for shapes in ("0,1", NEW_SHAPE):
+        triton_cache(shapes=shapes, into=(pod := Pod(tmp_path / shapes)).triton)
+        pod.helper("pack")
+        digests.append(pod.helper("push", image=image)["digest"])
+    Pod(tmp_path / "last").helper("publish", image=image, digests=digests)
+    tkm("pull", image, tmp_path / "out")
+    assert run_triton(tmp_path / "out", shapes=f"0,1,{NEW_SHAPE}").all_hit

@@ -8,6 +8,7 @@ from tkm.api._delivery import DeliverySpec
 from tkm.pods.helper import Helper
 from tkm.pods.injection import Wishes, inject
 from tkm.pods.plans import Reach
+from tkm.runtime import Denied
 from tkm.runtime._admission import json_patch
 
 GPU = {"resources": {"limits": {"nvidia.com/gpu": "1"}}}
@@ -150,3 +151,15 @@ def test_an_append_for_a_new_image_leaves_the_old_images_pods_their_revision():
     half_new["variants"] += revision("3", "docker.io/acme/app:v1")["variants"]
     delivery = DeliverySpec.model_validate({"cache": DELIVERY.cache, "revisions": [half_new, DELIVERY.revisions[1]]})
     assert [delivery.revision_for([f"acme/app:{tag}"]).digest[-1] for tag in ("v1", "v2")] == ["1", "3"]
+
+
+def test_two_variables_on_one_path_get_a_warning():
+    shared = [{"name": name, "value": "/cache"} for name in ("TRITON_CACHE_DIR", "VLLM_CACHE_ROOT")]
+    assert "gets no vllm cache" in injected({"env": shared})[1][0]
+
+
+def test_an_init_container_is_never_one_that_cannot_succeed():
+    spec, _ = injected({"resources": {"limits": {"memory": "32Mi"}}}, delivery="init")
+    assert spec["initContainers"][0]["resources"]["limits"]["memory"] == "1Gi"
+    with pytest.raises(Denied, match="no such trusted revision"):
+        injected({}, delivery="init", required="true", digest=f"sha256:{'9' * 64}")

@@ -191,3 +191,15 @@ async def test_a_failure_has_its_reason(rig, builds):
         "a: may not push. See the pod build-a-compile-"
         in (await builds.at("Failed", "AccessDenied")).conditions[0].message
     )
+
+
+async def test_an_inconclusive_proof_fails_and_a_cache_that_is_refused_shows(rig, builds):
+    rig.start_operator()
+    await builds.apply()
+    await builds.finish("a-compile", {"digest": COMPILED})
+    await builds.finish("a-prove", {"compilations": {"unknown": 1, "incomplete": True}})
+    await builds.at("Failed", "ProofInconclusive")
+    await builds.apply(cacheName="a..b")
+    await builds.only("a-compile")
+    await builds.succeed()
+    await rig.status(builds.build, lambda status: status.conditions[-1].reason == "Refused")

@@ -52,6 +52,11 @@ async def test_labelled_pods_pass_restricted_in_both_modes_and_start_without_the
     assert [volume["csi"]["volumeAttributes"]["tree"] for volume in early] == ["triton", "inductor", "vllm"]
     assert "volumes" not in (await admitted(rig, labels={}))["spec"]
 
+    assert (
+        "sever, which the pod lacks"
+        in (await admitted(rig, containers="sever"))["metadata"]["annotations"]["tkm.io/warnings"]
+    )
+
     digest = rig.push()
     await rig.apply(trees=[{"name": "extra", "env": "EXTRA", "path": "/opt/extra"}])
     (helper,) = (await admitted(rig, delivery="init"))["spec"]["initContainers"]

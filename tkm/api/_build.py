@@ -39,6 +39,8 @@ class BuildOutput(Model):
     """The tag to publish it under."""
     push_secret: NameReference | None = None
     """A Docker-config Secret that may push there."""
+    pull_secret: NameReference | None = None
+    """One that may only pull, for the cache of cacheName. Omitted: the push secret, which nodes then get too."""
     signing_key: NameReference | None = None
     """A Secret with cosign.key, and cosign.password if the key has one."""
     strip: bool = False

@@ -8,6 +8,7 @@ API_VERSION = "tkm.io/v1alpha1"
 CSI_DRIVER = "csi.tkm.io"
 CACHE_LABEL = "tkm.io/cache"
 GPU_ANNOTATION = "tkm.io/gpu"
+WARNINGS_ANNOTATION = "tkm.io/warnings"
 AGENT_LABELS = {"app.kubernetes.io/name": "tkm", "app.kubernetes.io/component": "agent"}
 
 

@@ -41,6 +41,7 @@ class Watch:
 
     def __init__(self, kind: Kind, root: Path, since_ns: int, shipped: Shipped) -> None:
         self._kind, self._root, self._since_ns, self._shipped = kind, root, since_ns, shipped
+        self._knows_all = True
         self._verdicts: dict[Work, Miss | bool] = {}  # or else, whether it is unknown
 
     def look(self) -> Findings:
@@ -59,11 +60,12 @@ class Watch:
                         walk.complete = False
         if fresh:
             own, everything = self._shipped()
+            self._knows_all &= all(each.complete for each in everything)
             for work, path in fresh.items():
                 self._verdicts[work] = self._judge(work, path, own, everything)
         misses = Counter(verdict for verdict in self._verdicts.values() if isinstance(verdict, Miss))
         unknown = sum(verdict is True for verdict in self._verdicts.values())
-        return Findings(misses, unknown, walk.complete, size, entries, walk.hidden)
+        return Findings(misses, unknown, walk.complete and self._knows_all, size, entries, walk.hidden)
 
     def _judge(self, work: Work, path: str, own: Shipment | None, everything: Sequence[Shipment]) -> Miss | bool:
         held = own is not None and work.key in own.keys

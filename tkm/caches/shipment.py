@@ -54,9 +54,9 @@ class Shipment:
     complete: bool = True
 
     @classmethod
-    def of(cls, kind: Kind, roots: Sequence[Path], until_ns: int | None = None) -> "Shipment":
+    def of(cls, kind: Kind, roots: Sequence[Path], until_ns: int | None = None, bounded: bool = True) -> "Shipment":
         """Blocks. With `until_ns`, what was written there after that is left out."""
-        shipment, searched, bytes_left = cls(), set[int](), _BUNDLE_BYTES
+        shipment, searched, bytes_left = cls(), set[int](), _BUNDLE_BYTES if bounded else float("inf")
         for root, (path, entry) in ((each, found) for each in roots for found in walk_files(each)):
             status = entry.stat(follow_symlinks=False)
             if not entry.is_file(follow_symlinks=False) or (until_ns and status.st_mtime_ns > until_ns):

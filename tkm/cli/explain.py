@@ -7,7 +7,7 @@ from typing import Any
 
 from tkm._errors import TkmError
 from tkm.api._core import PodStatus
-from tkm.api._names import CACHE_LABEL, CSI_DRIVER
+from tkm.api._names import CACHE_LABEL, CSI_DRIVER, WARNINGS_ANNOTATION
 from tkm.api._report import PodReport, TritonKernelCacheReport
 from tkm.cli.cluster import connected
 from tkm.cli.session import Session
@@ -36,12 +36,15 @@ async def run(session: Session, name: str, namespace: str | None, kubeconfig: Pa
             report = (await client.get(TritonKernelCacheReport, pod.metadata.uid, namespace=namespace)).status
     outcome = Outcome.of(pod.status.containers.get(INIT_CONTAINER))
     summary = _of_report(report) if report else _of_init_container(outcome) if outcome else _of_nothing(pod)
+    warnings = pod.metadata.annotations.get(WARNINGS_ANNOTATION, "").splitlines()
     if session.wants_json:
         details = report.model_dump(mode="json", exclude_none=True) if report else outcome.to_json() if outcome else {}
         details.pop("announced", None)
+        details["warnings"] = warnings
         session.json({**details, "pod": name, "delivery": "csi" if report else outcome and "init", "summary": summary})
         return
-    session.say(summary)
+    for line in (summary, *(f"When it was created: {warning}." for warning in warnings)):
+        session.say(line)
     if report:
         _show_volumes(session, report)
 
@@ -54,7 +57,7 @@ def _of_report(report: PodReport) -> str:
         seen = f"It compiled {report.compiled} {'or more ' * unsure}that it was not given"
     else:
         seen = "It wrote files that may or may not be misses" if unsure else "It has not been seen to compile anything"
-    return f"{report.pod} on {report.node} {start}. {seen}{', as of a minute ago at most' * report.active}."
+    return f"{report.pod} on {report.node} {start}. {seen}{', as far as its agent has reported' * report.active}."
 
 
 def _of_init_container(outcome: Outcome) -> str:
@@ -72,6 +75,8 @@ def _of_nothing(pod: _Pod) -> str:
         each.get("csi", {}).get("driver") == CSI_DRIVER or each["name"].startswith("tkm-") for each in pod.spec.volumes
     ):
         return f"It has asked for a cache, and nothing is known yet of what it got. Its phase is {pod.status.phase}."
+    if WARNINGS_ANNOTATION in pod.metadata.annotations:
+        return "It has no cache, as the webhook found no place for one."
     if CACHE_LABEL in pod.metadata.labels:
         return (
             "It has no cache: the webhook did not answer when it was created, or the label came later. Create it anew."

@@ -49,11 +49,8 @@ async def run(
     with session.progress("Pulling", lambda: total) as fetcher.progress:
         differing = await pull(fetcher, placements, directory)
     if differing:
-        session.warn(
-            [
-                f"kept {len(differing)} files that differ from the image's, such as {differing[0]}: pull into an empty directory to get those"
-            ]
-        )
+        kept = f"kept {len(differing)} files that differ from the image's, such as {differing[0]}"
+        session.warn([f"{kept}: pull into an empty directory to get those"])
     session.warn(
         f"{variant.tree.name} was captured at {variant.tree.path}, and may be built again anywhere else"
         for placement in placements

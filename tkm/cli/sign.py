@@ -1,6 +1,5 @@
 """`tkm sign`"""
 
-
 from tkm.cli.keys import private_key
 from tkm.cli.session import Session
 from tkm.oci.signing.sign import sign

@@ -21,6 +21,7 @@ from tkm.kube import (
     ApiError,
     Condition,
     Forbidden,
+    Invalid,
     Key,
     LabelRequirement,
     LabelSelector,
@@ -51,8 +52,13 @@ class BuildReconciler:
         status = recorded(build)
         await _clear_away(build, status, ctx)
         if status.phase == "Succeeded" and build.spec.cache_name:
-            conditions = stamped(build, status.conditions[0], await _update_cache(build, status, ctx))
+            try:
+                updated = await _update_cache(build, status, ctx)
+            except (Forbidden, Invalid) as error:
+                updated = Condition.of("CacheUpdated", False, "Refused", error.message[:1000])
+            conditions = stamped(build, status.conditions[0], updated)
             await ctx.apply_status(build, status.model_copy(update={"conditions": conditions}))
+            return Requeue(after=60) if updated.reason == "Refused" else None
         if status.finished_at or build.metadata.deletion_timestamp:
             return None
         try:
@@ -149,7 +155,7 @@ async def _update_cache(build: Build, status: BuildStatus, ctx: Context) -> Cond
     reference = parse_reference(output.image)
     wanted = CacheSpec(
         cache_image=f"{reference}@{status.digest}",
-        image_pull_secrets=(output.push_secret,) if output.push_secret else (),
+        image_pull_secrets=(secret,) if (secret := output.pull_secret or output.push_secret) else (),
         trees=build.spec.trees,
     )
     existing = ctx.cache.get(TritonKernelCache, name, namespace=namespace)
@@ -164,7 +170,7 @@ async def _update_cache(build: Build, status: BuildStatus, ctx: Context) -> Cond
         change = {
             key: value
             for key, value in wanted.to_json().items()
-            if key != "imagePullSecrets" or not existing.spec.image_pull_secrets
+            if key != "imagePullSecrets" or output.pull_secret or not existing.spec.image_pull_secrets
         }
         await ctx.client.patch(existing, {"spec": change}, if_unchanged=True)
     return Condition.of("CacheUpdated", True, "Updated", f"the cache {name} was set to {status.digest}")

@@ -45,6 +45,9 @@ def advanced(target: TargetStatus, progress: Progress, run: tuple[str, str], all
         if proof.compiled and not allow_misses:
             message = f"the second run compiled {proof.compiled}: {in_brief([proof])}"
             now |= {"phase": "Failed", "reason": "ProofFailed", "message": message}
+        elif proof.incomplete and not allow_misses:
+            message = "the caches are too large to tell whether the second run compiled: set allowMisses to publish"
+            now |= {"phase": "Failed", "reason": "ProofInconclusive", "message": message}
     else:
         now |= {"phase": "Failed", "reason": "NoOutcome", "message": "the pod ended well, and left no result"}
     return target.model_copy(update=now)

@@ -1,7 +1,7 @@
 """A build's steps. Those that read what the workload wrote have no secrets, and those with secrets never read it."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from tkm._errors import TkmError
@@ -14,7 +14,10 @@ from tkm.caches.local import NothingCompiled, Source, read_trees
 from tkm.caches.misses import Findings, Watch
 from tkm.caches.shipment import Shipment
 from tkm.helper.workplace import Workplace
+from tkm.images.fetch import Fetcher
+from tkm.images.model import Blob, Variant
 from tkm.images.native import PackedTree
+from tkm.images.pull import Placement, pull
 from tkm.images.push import Packing, push_index, push_trees, trees_at
 from tkm.oci.reference import Reference
 from tkm.oci.repository import Repository
@@ -61,7 +64,9 @@ async def push(workplace: Workplace) -> Outcome:
 async def check(workplace: Workplace) -> Outcome:
     """What the workload wrote after the cache was delivered."""
     since_ns, places = (workplace.scratch / DELIVERED_MARK).stat().st_mtime_ns, workplace.plan.places
-    shipped = {place: Shipment.of(_kind_of(place), [Path(place.directory)], since_ns) for place in places}
+    shipped = {
+        place: Shipment.of(_kind_of(place), [Path(place.directory)], since_ns, bounded=False) for place in places
+    }
 
     def look(place: Place) -> Findings:
         handed = shipped[place] if shipped[place].keys else None, list(shipped.values())
@@ -88,20 +93,35 @@ async def publish(workplace: Workplace) -> Outcome:
             raise BadKey(
                 f"cannot sign with output.signingKey: {error}".replace("COSIGN_PASSWORD", "cosign.password")
             ) from None
-    trees: dict[object, PackedTree] = {}
+    twins: dict[object, dict[str, PackedTree]] = defaultdict(dict)
     for digest in workplace.plan.digests:
         if not (found := await trees_at(repository, digest)):
             raise TkmError(f"{repository.reference.at(digest)} is gone: the registry may collect what has no tag")
         for tree in found:
-            # Two products of one architecture each compile the same Triton kernels, and either tree will do for both.
-            first = trees.setdefault((tree.tree.name, tree.target), tree)
-            if first.tree.built_for != tree.tree.built_for:
-                raise SameTarget(f"two targets with different images were both compiled for {tree.target}: keep one")
-    index = await push_index(repository, list(trees.values()))
+            twins[tree.tree.name, tree.target][tree.layer.digest] = tree
+    index = await push_index(
+        repository, [await _joined(workplace, repository, *each.values()) for each in twins.values()]
+    )
     if key:
         await sign(repository, index, key)
     await repository.put_manifest(index, repository.reference.version)
     return Outcome(digest=index.digest)
+
+
+async def _joined(workplace: Workplace, repository: Repository, first: PackedTree, *others: PackedTree) -> PackedTree:
+    """Two products of one architecture share a Triton tree, which must hold what each of them was proved with."""
+    tree, kind = first.tree, KINDS[first.tree.kind]
+    if not others or kind.keeps_times:  # nothing is proved of an opaque tree
+        return first
+    if not kind.mergeable or any(each.tree.built_for != tree.built_for for each in others):
+        raise SameTarget(f"two targets compiled different {tree.name} caches for {first.target}: keep one of them")
+    variants = [
+        Variant(each.target, tree, (Blob(each.layer.digest, each.layer.size),), tree.name) for each in (first, *others)
+    ]
+    directory = workplace.scratch / first.layer.digest
+    await pull(Fetcher(repository), [Placement(variants, "", "/")], directory)
+    local = read_trees([Source(tree.name, kind, tree.env, directory)], [], first.target)
+    return (await push_trees(repository, local, Packing(built_for=tree.built_for)))[0]
 
 
 def _kind_of(place: Place) -> Kind:

@@ -8,11 +8,11 @@ from prometheus_client import Counter
 from tkm.api import TritonKernelCache, TritonKernelCacheCluster
 from tkm.api._cache import AnyCache
 from tkm.api._delivery import DeliverySpec, TritonKernelCacheDelivery
-from tkm.api._names import CACHE_LABEL, delivery_name
+from tkm.api._names import CACHE_LABEL, WARNINGS_ANNOTATION, delivery_name
 from tkm.kube import Key, Resource
 from tkm.pods.helper import Helper
 from tkm.pods.injection import DELIVERIES, Wishes, inject
-from tkm.runtime import Admission, Denied, Manager, Webhook
+from tkm.runtime import Admission, Manager, Webhook
 
 PATH = "/mutate-v1-pod"
 
@@ -46,15 +46,16 @@ class Injector:
                     while delivery is None or delivery.problem == "Resolving":
                         await asyncio.sleep(0.05)
                         cache, delivery = self._find(name, namespace)
-            if wishes.attributes.get("required") == "true" and not (delivery and delivery.revisions):
-                raise Denied(f"the cache {name} is required, and has no trusted image yet")
         elif cache is None:
             warnings.append(f"no cache named {name} is open to this namespace yet")
         volumes = len(request.draft["spec"].get("volumes") or ())
         warnings += inject(request.draft["spec"], name, wishes, cache, delivery, self._helper)
         if len(request.draft["spec"].get("volumes") or ()) > volumes:  # and not when called a second time
-            request.warnings += [f"TKM: {warning}" for warning in warnings]
             self._injections.labels(wishes.delivery).inc(not request.dry_run)
+        # Also on the pod, since nobody sees the warnings for one that a controller creates.
+        if (noted := "\n".join(warnings)) and noted != metadata.annotations.get(WARNINGS_ANNOTATION):
+            request.warnings += [f"TKM: {warning}" for warning in warnings]
+            request.draft["metadata"]["annotations"] = {**metadata.annotations, WARNINGS_ANNOTATION: noted}
 
     def _find(self, name: str, namespace: str) -> tuple[AnyCache | None, DeliverySpec | None]:
         cache: AnyCache | None = self._own.store.get(Key(name, namespace)) or self._shared.store.get(Key(name))

@@ -25,6 +25,7 @@ PACK, PUSH, CHECK, PUBLISH = "tkm-pack", "tkm-push", "tkm-check", "tkm-publish"
 WARMUP = "warmup"
 
 _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
+_HOST_LABELS = ("kubernetes.io/os", "kubernetes.io/arch")
 _FOR_PUBLISHING = ("imagePullSecrets", "securityContext", "serviceAccountName", "dnsPolicy", "dnsConfig", "hostAliases")
 
 
@@ -65,8 +66,11 @@ class BuildPods:
 
     def publishing(self, digests: Sequence[str]) -> Json:
         """It runs nothing of the user's, on any node that a target's pods could use."""
-        given = self._template()["spec"]
+        given = (template := self._template())["spec"]
         spec = {key: given[key] for key in _FOR_PUBLISHING if key in given}
+        spec["nodeSelector"] = {
+            key: value for key, value in given.get("nodeSelector", {}).items() if key in _HOST_LABELS
+        }
         tolerations = [
             *given.get("tolerations", ()),
             *(each for target in self.spec.targets for each in target.tolerations),
@@ -76,7 +80,7 @@ class BuildPods:
         spec["containers"] = [container := self._helper(spec, PUBLISH, plan, None, None)]
         if key := self.spec.output.signing_key:
             mount(spec, container, "key", {"secret": {"secretName": key.name}})
-        return {"metadata": _metadata({}), "spec": spec}
+        return {"metadata": _metadata(template.get("metadata", {})), "spec": spec}
 
     def _template(self) -> Json:
         template = _without_nulls(self.spec.template)

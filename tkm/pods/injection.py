@@ -10,13 +10,17 @@ from tkm.api._delivery import DeliverySpec
 from tkm.api._duration import seconds
 from tkm.api._names import CSI_DRIVER, GPU_ANNOTATION
 from tkm.caches.targets import parse_gpu
+from tkm.kube import parse_quantity
 from tkm.oci.reference import DIGEST
-from tkm.pods.helper import Helper
+from tkm.pods.helper import MODEST, Helper
 from tkm.pods.placement import AUTOTUNING, Json, Placement, TreeAt, asks_for_gpu, items, trees_with
 from tkm.pods.plans import Plan
+from tkm.runtime import Denied
 
 DELIVERIES = ("csi", "init")
 INIT_CONTAINER = "tkm-cache"
+
+_HELPER_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,8 @@ def inject(
     already = any(each.get("name") == INIT_CONTAINER for each in spec.get("initContainers") or ())
     if wishes.delivery == "init" and placement.volumes and not already:
         plan = _plan(wishes.attributes, delivery, images)
+        if plan.image is None and plan.required:  # its digest is fixed now, so it could never start
+            raise Denied(f"the cache {cache_name} is required, and has no such trusted revision yet")
         if plan.image is None:
             warnings.append(f"starting cold: the cache {cache_name} has no such trusted revision yet")
         # A cluster cache's Secrets are out of a pod's reach, so there it makes do with its own.
@@ -94,10 +100,21 @@ def inject(
             plan,
             caches=placement.volumes,
             logins=[*filter(None, dict.fromkeys(logins))],
-            beside=served[0],
+            beside=_with_room_for_helper(served),
         )
         items(spec, "initContainers").insert(0, container)
     return warnings + placement.warnings
+
+
+def _with_room_for_helper(served: Sequence[Json]) -> Json:
+    """A helper that is killed for its memory would keep the pod from starting."""
+
+    def memory(container: Json) -> float:
+        limit = ((container.get("resources") or {}).get("limits") or {}).get("memory")
+        return float(parse_quantity(str(limit))) if limit else float("inf")
+
+    roomiest = max(served, key=lambda each: (asks_for_gpu(each), memory(each)))
+    return roomiest if memory(roomiest) >= _HELPER_BYTES else {**roomiest, "resources": MODEST}
 
 
 def _served(spec: Json, named: Sequence[str], warnings: list[str]) -> list[Json]:

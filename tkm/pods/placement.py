@@ -89,7 +89,7 @@ class Placement:
             if not any(each.get("name") == volume for each in self.spec.get("volumes") or ()):
                 self.volumes[volume] = tree._replace(path=path)
                 items(self.spec, "volumes").append({"name": volume, **self.source(self.volumes[volume])})
-        elif mounts[path] != volume and self._tree_in(mounts[path]) is None:
+        elif mounts[path] != volume and self._tree_in(mounts[path]) not in ("", tree.name):
             self.warnings.append(f"{name} gets no {tree.name} cache, as it mounts {mounts[path]} at {path}")
         if tree.env not in self.kept:
             set_default(container, tree.env, path)

@@ -303,6 +303,17 @@ spec:
                         type: string
                         pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                         maxLength: 253
+                  pullSecret:
+                    description: 'One that may only pull, for the cache of cacheName. Omitted: the push
+                      secret, which nodes then get too.'
+                    type: object
+                    required: *id001
+                    properties:
+                      name:
+                        description: Its name.
+                        type: string
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        maxLength: 253
                   signingKey:
                     description: A Secret with cosign.key, and cosign.password if the key has one.
                     type: object
