@@ -170,10 +170,8 @@ class Store:
 
     async def _is_whole(self, tree: StoredTree) -> bool:
         tree.scrubbed_at = time.monotonic()
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            if (await asyncio.to_thread(_survey, tree))[0] == tree.record.listing:
-                await asyncio.to_thread(os.utime, tree.directory, (tree.last_used, tree.last_used))
-                return True
+        if await asyncio.to_thread(_is_as_recorded, tree):
+            return True
         if self._trees.get(tree.record.key) is tree:
             _log.warning("a tree was changed on disk, and is dropped", directory=tree.directory)
             del self._trees[tree.record.key]
@@ -257,6 +255,14 @@ def _survey(tree: StoredTree) -> tuple[str, int, int]:
         total += int.from_bytes(hashlib.sha256(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns}")).digest())
         files, size = files + 1, size + status.st_blocks * 512 // status.st_nlink
     return f"{total % 2**128:x}", files, size
+
+
+def _is_as_recorded(tree: StoredTree) -> bool:
+    try:
+        os.utime(tree.directory, (tree.last_used, tree.last_used))
+        return _survey(tree)[0] == tree.record.listing
+    except (FileNotFoundError, NotADirectoryError):
+        return False
 
 
 def _save(tree: StoredTree) -> None:

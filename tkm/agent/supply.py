@@ -55,11 +55,14 @@ class Supply:
 
     @contextlib.asynccontextmanager
     async def content(
-        self, request: VolumeRequest, wait: float, pod_has: str | None, last_try: bool
+        self, request: VolumeRequest, wait: float, queued: float, pod_has: str | None, last_try: bool
     ) -> AsyncIterator[Content]:
-        """The content stays in the store throughout the block. `pod_has` is the digest of the pod's other volumes."""
-        deadline = asyncio.get_running_loop().time() + wait
-        delivery = await self._find(request, min(wait, _NEW_CACHE_SECONDS))
+        """The content stays in the store throughout the block.
+
+        `queued` seconds of the wait went on the pod's other volumes, and `pod_has` is the digest that those got.
+        """
+        deadline = asyncio.get_running_loop().time() + wait - queued
+        delivery = await self._find(request, min(wait, _NEW_CACHE_SECONDS) - queued)
         digest = request.attributes.get("digest") or pod_has
         revision = _revision(delivery, digest)
         if not digest:

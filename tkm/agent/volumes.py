@@ -17,7 +17,7 @@ from tkm.agent.puller import StoreFailed
 from tkm.agent.request import VolumeRequest
 from tkm.agent.supply import Content, StillPulling, Supply
 from tkm.agent.volume_files import Volume, VolumeFiles
-from tkm.images.choose import NoSuchTree
+from tkm.images.choose import NoFit, NoSuchTree
 from tkm.kube import Logger
 from tkm.runtime import Recorder
 
@@ -141,10 +141,10 @@ class Volumes:
         lock = self._pod_locks.setdefault(request.pod_uid or request.volume_id, asyncio.Lock())
         started = time.monotonic()
         async with lock:
-            wait = max(0, min(patience, _LONGEST_CALL) - (time.monotonic() - started))
+            wait, queued = min(patience, _LONGEST_CALL), time.monotonic() - started
             pod_has, last_try = self._digest_of_siblings(request), patience <= _LONGEST_CALL
             try:
-                async with self._supply.content(request, wait, pod_has, last_try) as content:
+                async with self._supply.content(request, wait, queued, pod_has, last_try) as content:
                     volume = await asyncio.to_thread(self._files.create, _warm(request, content), content.layers)
                     self._handed_over(volume)
             except OSError as error:
@@ -164,7 +164,8 @@ class Volumes:
         self._handed_over(await asyncio.to_thread(self._files.create, blank, ()))
         if why:
             _log.info("gave a cold volume", pod=request.pod.key, cache=request.cache_name, reason=why.reason, why=why)
-            note = f"starting without the cache {request.cache_name} ({why.reason}): {why}"
+            part = f"the tree {blank.tree} of " if blank.tree and isinstance(why, NoFit) else ""  # others may fit
+            note = f"starting without {part}the cache {request.cache_name} ({why.reason}): {why}"
             self._recorder.event(request.pod, "ColdStart", note, warning=True)
 
     def _handed_over(self, volume: Volume) -> None:
