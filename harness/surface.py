@@ -27,7 +27,7 @@ SOURCE = Path(__file__).parent.parent / "tkm"
 
 
 def surface():
-    return {*_python(), *_commands(), *_resources(), *_metrics(), *_keys(Config), *_names()}
+    return {*_python(), *_commands(), *_resources(), *_metrics(), *configuration_keys(Config), *_names()}
 
 
 def exported():
@@ -114,11 +114,11 @@ def _metrics():
             yield from (f"metric {family.name} {family.type} {{{labels}}}" for family in collector.collect())
 
 
-def _keys(section, path="configuration "):
+def configuration_keys(section, path="configuration "):
     for field in section.model_fields.values():
         yield f"{path}{field.alias}"
         if isinstance(field.default, BaseModel):
-            yield from _keys(type(field.default), f"{path}{field.alias}.")
+            yield from configuration_keys(type(field.default), f"{path}{field.alias}.")
 
 
 def _names():

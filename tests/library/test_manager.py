@@ -4,6 +4,8 @@ import asyncio
 import logging
 import signal
 import ssl
+import subprocess
+import sys
 
 import pytest
 from kubernetes_asyncio import config
@@ -229,3 +231,30 @@ async def test_a_host_hands_over_its_api_client_and_keeps_it(control_plane, widg
             await widgets.put("a", size=3)
             await eventually(lambda: has_size(widgets, "a", 3))
         assert not hosts.rest_client.pool_manager.closed
+
+
+ABANDONS_HANDSHAKES = """
+import asyncio, ssl
+from tkm.runtime import run_until_signalled
+
+class SSLProtocol:
+    def connection_made(self):
+        raise RuntimeError("the handler is closed")
+
+async def main():
+    loop = asyncio.get_running_loop()
+    # What uvloop does in a race that only a long chaos run meets.
+    loop.create_future().set_exception(ssl.SSLError())
+    loop.call_soon(SSLProtocol().connection_made)
+    loop.call_soon(lambda: 1 / 0)
+    await asyncio.sleep(0)
+
+run_until_signalled(main())
+"""
+
+
+def test_a_cancelled_tls_handshake_logs_nothing_and_a_bug_does():
+    logged = subprocess.run(
+        [sys.executable, "-c", ABANDONS_HANDSHAKES], capture_output=True, text=True, check=True
+    ).stderr
+    assert (logged.count("Traceback"), "ZeroDivisionError" in logged) == (1, True), logged

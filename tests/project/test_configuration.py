@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from harness.generate import ROOT
+from harness.surface import configuration_keys
 from tkm._config import BadConfig, Config
 from tkm._config.trust import covers
 from tkm.oci.reference import parse_reference
@@ -57,7 +58,8 @@ def test_a_bad_start_is_one_line(tmp_path, control_plane, module):
 
 def test_the_manual_shows_every_key_with_its_default():
     shown = re.search(r"defaults:\n\n```yaml\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.S)[1]
-    assert yaml.safe_load(shown) == Config().model_dump(mode="json")
+    assert Config.model_validate(yaml.safe_load(shown)) == Config()
+    assert [key for key in configuration_keys(Config) if f"{key.split()[1].rpartition('.')[2]}:" not in shown] == []
 
 
 @pytest.mark.parametrize(

@@ -138,8 +138,12 @@ async def test_deleting_a_cache_frees_the_disk_once_its_last_volume_goes(rig):
     await rig.delivered(cache)
     volume = await rig.volume(agent)
 
+    def is_in_catalog():
+        return any('"kernels"' in path.read_text() for path in agent.store.glob("catalog/*.json"))
+
+    await eventually(is_in_catalog)
     await rig.client.delete(cache)
-    await eventually(lambda: '"deliveries":{}' in (agent.store / "catalog/catalog.json").read_text())
+    await eventually(lambda: not is_in_catalog())
     assert run_triton(volume.path).all_hit
     assert len(agent.trees()) == 1
 

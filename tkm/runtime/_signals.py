@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import ssl
 from collections.abc import Coroutine
 from typing import Any
 
@@ -13,6 +14,7 @@ def run_until_signalled(main: Coroutine[Any, Any, object]) -> None:
     """Runs `main` on uvloop. SIGTERM or SIGINT cancels it, which stops a manager gracefully; a second one hurries."""
 
     async def supervise() -> None:
+        asyncio.get_running_loop().set_exception_handler(_unless_abandoned_handshake)
         task = asyncio.create_task(main)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
@@ -22,3 +24,11 @@ def run_until_signalled(main: Coroutine[Any, Any, object]) -> None:
 
     gc.freeze()  # all that was imported is here to stay, so collections need not look at it
     uvloop.run(supervise())
+
+
+def _unless_abandoned_handshake(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop logs a traceback for a TLS connection that is cancelled as it opens, though nothing is wrong."""
+    unheard = "future" in context and isinstance(context.get("exception"), ssl.SSLError | ConnectionError)
+    is_task = isinstance(context.get("future"), asyncio.Task)
+    if (not unheard or is_task) and "SSLProtocol.connection_made" not in repr(context.get("handle")):
+        loop.default_exception_handler(context)
