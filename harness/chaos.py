@@ -41,6 +41,12 @@ def files_in(directory):
     return {str(path.relative_to(directory)): path.read_bytes() for path in directory.glob("*/*")}
 
 
+def _leads(operator):
+    with contextlib.suppress(OSError):
+        return operator.metric("leader_election_master_status")
+    return 2  # it has exited, as a leader does that lost its lease, and is the one to start again
+
+
 class Chaos:
     def __init__(self, seed):
         self.dice, self.volumes, self.tally = random.Random(seed), {}, Counter()
@@ -130,7 +136,7 @@ class Chaos:
         await asyncio.to_thread(self.agent.start)
 
     async def kill_the_leader(self):
-        leader = max(self.operators, key=lambda operator: operator.metric("leader_election_master_status"))
+        leader = max(self.operators, key=_leads)
         leader.kill()
         if self.dice.random() < 0.9:  # or the run would mostly be spent waiting for the lease to expire
             await self.client.delete(Heartbeat(metadata=ObjectMeta(name="tkm-operator", namespace="default")))
