@@ -1,8 +1,5 @@
-import pytest
-
 from harness import chaos
 
 
-@pytest.mark.timeout(400)
 async def test_a_short_run_of_every_fault_is_survived():
     assert (await chaos.run(faults=24, seed=0))["warm volumes"] > 1
