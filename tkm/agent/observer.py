@@ -11,7 +11,7 @@ from pathlib import Path
 from tkm.agent.metrics import AgentMetrics
 from tkm.agent.volume_files import Volume, VolumeFiles
 from tkm.caches.kind import Kind
-from tkm.caches.kinds import KINDS
+from tkm.caches.kinds import kind_of_tree
 from tkm.caches.misses import MOST_ENTRIES, Findings, Watch
 from tkm.caches.shipment import Shipment
 from tkm.kube import Logger
@@ -126,4 +126,4 @@ def _shipment_of(kind: Kind, *trees: Path) -> Shipment:
 
 def _kind_of(volume: Volume) -> Kind:
     """An empty volume that names no tree could get any compiler's files, and vLLM's kind knows them all."""
-    return KINDS.get(volume.kind or volume.tree or "vllm", KINDS["opaque"])
+    return kind_of_tree(volume.kind or volume.tree or "vllm")

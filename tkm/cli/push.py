@@ -17,7 +17,7 @@ from tkm.images.fetch import Fetcher
 from tkm.images.mcv_write import push_mcv
 from tkm.images.model import TREE_NAME, VARIABLE_NAME
 from tkm.images.native import PackedTree
-from tkm.images.push import Packing, appended, push_index, push_trees, trees_at
+from tkm.images.push import Packing, appended, push_index, push_trees, trees_in
 from tkm.oci.errors import ImageNotFound
 from tkm.oci.reference import parse_reference
 from tkm.oci.repository import Repository
@@ -72,17 +72,17 @@ async def run(
 async def _trees_to_keep(session: Session, repository: Repository, signer: PrivateKey | None) -> list[PackedTree]:
     """Signing the result vouches for these too, so they must bear that key's signature already."""
     try:
-        digest = (await repository.manifest()).digest
+        root = await repository.manifest()
     except ImageNotFound:
         return []
-    trees = await trees_at(repository, digest)
+    trees = await trees_in(repository, root)
     if signer:
         try:
-            await verify(repository, digest, [[signer.public]])
+            await verify(repository, root.digest, [[signer.public]])
         except NotTrusted as error:
             advice = "if you trust all that it holds, run `tkm sign` on it first"
             raise NotTrusted(error.reason, f"will not sign what this key has not signed; {advice}. {error}") from None
-    elif (await find_signatures(repository, digest)).signatures:
+    elif (await find_signatures(repository, root.digest)).signatures:
         session.warn([f"{repository.reference} was signed, and the result is not: sign it again"])
     return trees
 

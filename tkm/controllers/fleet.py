@@ -52,7 +52,9 @@ class Fleet(NamedTuple):
 
 def survey(cache: Cache, node_selector: Mapping[str, str]) -> Fleet:
     """An agent's pod shows that it lives at no cost in writes; one without a pod sends heartbeats."""
-    selected = {node.metadata.name for node in cache.list(NodeMetadata, labels=node_selector or None)}
+    existing = selected = {node.metadata.name for node in cache.list(NodeMetadata)}
+    if node_selector:
+        selected = {node.metadata.name for node in cache.list(NodeMetadata, labels=node_selector)}
     live = {pod.live_node for pod in cache.list(AgentPod)}
     live |= {heartbeat.spec.holder_identity for heartbeat in cache.list(Heartbeat)}
     live &= selected
@@ -60,7 +62,7 @@ def survey(cache: Cache, node_selector: Mapping[str, str]) -> Fleet:
     return Fleet(
         len(selected),
         {each.metadata.name: each.status for each in reported if each.metadata.name in live},
-        {node.metadata.name for node in cache.list(NodeMetadata)},
+        existing,
     )
 
 

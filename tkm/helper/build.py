@@ -8,8 +8,7 @@ from tkm._errors import TkmError
 from tkm._text import read_text
 from tkm.api._report import Compilations
 from tkm.caches.causes import Miss
-from tkm.caches.kind import Kind
-from tkm.caches.kinds import KINDS
+from tkm.caches.kinds import KINDS, kind_of_tree
 from tkm.caches.local import NothingCompiled, Source, read_trees
 from tkm.caches.misses import Findings, Watch
 from tkm.caches.shipment import Shipment
@@ -18,7 +17,8 @@ from tkm.images.fetch import Fetcher
 from tkm.images.model import Blob, Variant
 from tkm.images.native import PackedTree
 from tkm.images.pull import Placement, pull
-from tkm.images.push import Packing, push_index, push_trees, trees_at
+from tkm.images.push import Packing, push_index, push_trees, trees_in
+from tkm.oci.errors import ImageNotFound
 from tkm.oci.reference import Reference
 from tkm.oci.repository import Repository
 from tkm.oci.signing.keys import BadKey, parse_private_key
@@ -36,7 +36,9 @@ async def pack(workplace: Workplace) -> Outcome:
     """Into a layout that only TKM's containers mount."""
     plan = workplace.plan
     sources = [
-        Source(place.tree, _kind_of(place), place.env, Path(place.directory), place.location, may_be_empty=True)
+        Source(
+            place.tree, kind_of_tree(place.tree), place.env, Path(place.directory), place.location, may_be_empty=True
+        )
         for place in plan.places
     ]
     warnings: list[str] = []
@@ -54,7 +56,7 @@ async def pack(workplace: Workplace) -> Outcome:
 async def push(workplace: Workplace) -> Outcome:
     """By digest alone."""
     layout, repository = _layout(workplace), await workplace.open()
-    trees = await trees_at(layout, "latest")
+    trees = await trees_in(layout, await layout.manifest("latest"))
     for tree in trees:
         await repository.put_blob(tree.layer, workplace.scratch / "image/blobs" / tree.layer.digest.replace(":", "/"))
     index = await push_index(repository, trees)
@@ -65,12 +67,13 @@ async def check(workplace: Workplace) -> Outcome:
     """What the workload wrote after the cache was delivered."""
     since_ns, places = (workplace.scratch / DELIVERED_MARK).stat().st_mtime_ns, workplace.plan.places
     shipped = {
-        place: Shipment.of(_kind_of(place), [Path(place.directory)], since_ns, bounded=False) for place in places
+        place: Shipment.of(kind_of_tree(place.tree), [Path(place.directory)], since_ns, bounded=False)
+        for place in places
     }
 
     def look(place: Place) -> Findings:
         handed = shipped[place] if shipped[place].keys else None, list(shipped.values())
-        return Watch(_kind_of(place), Path(place.directory), since_ns, lambda: handed).look()
+        return Watch(kind_of_tree(place.tree), Path(place.directory), since_ns, lambda: handed).look()
 
     found = await asyncio.to_thread(lambda: list(map(look, places)))
     misses = sum((each.misses for each in found), Counter[Miss]())
@@ -95,9 +98,12 @@ async def publish(workplace: Workplace) -> Outcome:
             ) from None
     twins: dict[object, dict[str, PackedTree]] = defaultdict(dict)
     for digest in workplace.plan.digests:
-        if not (found := await trees_at(repository, digest)):
-            raise TkmError(f"{repository.reference.at(digest)} is gone: the registry may collect what has no tag")
-        for tree in found:
+        try:
+            root = await repository.manifest(digest)
+        except ImageNotFound:
+            gone = repository.reference.at(digest)
+            raise TkmError(f"{gone} is gone: the registry may collect what has no tag") from None
+        for tree in await trees_in(repository, root):
             twins[tree.tree.name, tree.target][tree.layer.digest] = tree
     index = await push_index(
         repository, [await _joined(workplace, repository, *each.values()) for each in twins.values()]
@@ -122,10 +128,6 @@ async def _joined(workplace: Workplace, repository: Repository, first: PackedTre
     await pull(Fetcher(repository), [Placement(variants, "", "/")], directory)
     local = read_trees([Source(tree.name, kind, tree.env, directory)], [], first.target)
     return (await push_trees(repository, local, Packing(built_for=tree.built_for)))[0]
-
-
-def _kind_of(place: Place) -> Kind:
-    return KINDS.get(place.tree, KINDS["opaque"])
 
 
 def _layout(workplace: Workplace) -> Repository:

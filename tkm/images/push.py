@@ -15,7 +15,6 @@ from tkm.images.contents import members_of, summarise
 from tkm.images.describe import NotACache, image_manifests
 from tkm.images.native import PackedTree
 from tkm.oci.compression import zstd_compressing
-from tkm.oci.errors import ImageNotFound
 from tkm.oci.manifests import LAYER_ZSTD, RawManifest
 from tkm.oci.pack import write_layer
 from tkm.oci.repository import Progress, Repository
@@ -50,12 +49,7 @@ async def push_index(repository: Repository, trees: Sequence[PackedTree]) -> Raw
     return index
 
 
-async def trees_at(repository: Repository, version: str) -> list[PackedTree]:
-    """None if there is no such image."""
-    try:
-        root = await repository.manifest(version)
-    except ImageNotFound:
-        return []
+async def trees_in(repository: Repository, root: RawManifest) -> list[PackedTree]:
     trees = []
     for manifest in await image_manifests(repository, root):
         if not (native.is_native(manifest) and manifest.config):
