@@ -15,8 +15,8 @@ from harness.daemons import CRDS, Operator
 from harness.opaque import push_files
 from harness.registry import crane_registry
 from tkm.agent.gpus.inventory import discover
+from tkm.agent.node_report import report_on, reporter
 from tkm.agent.pod_reports import PodReports
-from tkm.agent.report import report_on, reporter
 from tkm.api import TritonKernelCache, TritonKernelCacheDelivery, TritonKernelCacheNodeStatus, TritonKernelCacheReport
 from tkm.api._core import Node
 from tkm.api._names import AGENT_LABELS

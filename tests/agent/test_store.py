@@ -1,7 +1,7 @@
 import pytest
 
 from tkm._errors import TkmError
-from tkm.agent import store as store_module
+from tkm.agent import stored_tree
 from tkm.agent.store import Store
 
 
@@ -59,7 +59,7 @@ async def test_a_reboot_drops_the_trees_that_had_not_reached_the_disk(tmp_path, 
         await add(store, "unsynced")
     with (store := Store(tmp_path)).opened():
         assert store.get("unsynced")
-    monkeypatch.setattr(store_module, "boot_id", lambda: "the next boot")
+    monkeypatch.setattr(stored_tree, "boot_id", lambda: "the next boot")
     with (store := Store(tmp_path)).opened():
         await store.collect({"synced", "unsynced"}, set())
         assert on_disk(store) == ["synced"]

@@ -2,24 +2,26 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tkm._config import Config
 from tkm.agent import heartbeat
 from tkm.agent.access import Access
-from tkm.agent.catalog import Catalog
+from tkm.agent.catalog import Catalog, essence_of, scope_of_node
 from tkm.agent.csi import driver, rpc
 from tkm.agent.csi.registration import stay_registered
 from tkm.agent.gpus.inventory import Inventory
+from tkm.agent.housekeeping import Housekeeper
 from tkm.agent.metrics import AgentMetrics
+from tkm.agent.node_report import report_on, reporter
 from tkm.agent.observer import Observer
+from tkm.agent.orders import Order, orders_ahead
 from tkm.agent.pod_reports import PodReports
-from tkm.agent.puller import Order, Puller
-from tkm.agent.report import only, report_on, reporter, selects
+from tkm.agent.puller import Puller
 from tkm.agent.room import Room
-from tkm.agent.store import Store, tree_key
+from tkm.agent.store import Store
 from tkm.agent.supply import Supply
 from tkm.agent.taint import StartupTaint
 from tkm.agent.volume_files import VolumeFiles
@@ -30,8 +32,6 @@ from tkm.api._node_status import NodeReport
 from tkm.informers import Change
 from tkm.kube import Logger
 from tkm.runtime import Context, Controller, Manager, Requeue, Trigger
-
-_TIDY_SECONDS = 600
 
 _log = Logger("tkm.agent")
 
@@ -54,7 +54,7 @@ class Agent:
         self._untidy, self._node_changed = asyncio.Event(), asyncio.Event()
 
         self._store = store = Store(settings.store_dir, self._look_again)
-        deliveries, node = manager.informer(Delivery), manager.informer(Node, only(settings.node_name))
+        deliveries, node = manager.informer(Delivery), manager.informer(Node, scope_of_node(settings.node_name))
         deliveries.subscribe(lambda _: self._changed())
         node.subscribe(self._on_node)
         self._catalog = Catalog(store.root / "catalog", deliveries, node)
@@ -62,8 +62,8 @@ class Agent:
         self._registries = config._registries()()
         access = Access(manager.client, self._registries, config.registries.credentials_namespace)
         metrics = AgentMetrics(manager.registry)
-        self._room = Room(store, config.agent.store_size, self._current, self._mounted, metrics)
-        self._puller = Puller(store, self._room, access, metrics, config.agent.parallel_pulls, self._look_again)
+        room = Room(store, config.agent.store_size, self._current_trees, self._mounted_layers, metrics)
+        self._puller = Puller(store, room, access, metrics, config.agent.parallel_pulls, self._look_again)
         supply = Supply(manager.client, self._catalog, self._inventory, store, self._puller)
         files = VolumeFiles(
             store.root, settings.kubelet_dir, config.agent.volume_mode != "copy", settings.selinux_context
@@ -71,6 +71,7 @@ class Agent:
         self._pod_reports: PodReports = PodReports(settings.node_name, lambda: self._observer.all())  # noqa: PLW0108
         self._observer = Observer(files, config.agent.volume_size, metrics, self._pod_reports.changed)
         self._volumes = Volumes(files, supply, self._observer, manager.recorder, metrics, self._untidy.set)
+        self._housekeeper = Housekeeper(store, room, self._catalog, self._puller, self._volumes)
         self._taint = StartupTaint(settings.node_name, config.agent.startup_taint)
 
         prefetch = Controller(Delivery, self._prefetch, name="prefetch")
@@ -88,7 +89,7 @@ class Agent:
             self._catalog.load()
             self._volumes.load()
             await stack.enter_async_context(self._registries)
-            stack.push_async_callback(self._try, self._collect)  # this may be an uninstall, and so the last chance
+            stack.push_async_callback(self._housekeeper.leave)
             stack.push_async_callback(self._puller.stop)
             stack.push_async_callback(self._volumes.stop)
             await self._inventory.refresh()
@@ -100,7 +101,7 @@ class Agent:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(stay_registered(settings.kubelet_dir, self._taint.driver_registered))
                 tasks.create_task(self._inventory.follow(self._node_changed))
-                tasks.create_task(self._keep_tidy())
+                tasks.create_task(self._housekeeper.run(self._untidy))
                 tasks.create_task(self._observer.run())
                 tasks.create_task(self._manager.run())
 
@@ -124,10 +125,7 @@ class Agent:
         self._changed()
 
     def _on_node(self, change: Change[Node]) -> None:
-        old, new = (
-            node and (node.metadata.labels, node.metadata.annotations, node.status) for node in (change.old, change.new)
-        )
-        if old != new:
+        if essence_of(change.old) != essence_of(change.new):
             self._node_changed.set()
             self._look_again()
 
@@ -136,60 +134,14 @@ class Agent:
         return Requeue(after=min(filter(None, pauses))) if any(pauses) else None
 
     def _ahead(self, delivery: Delivery) -> list[Order]:
-        if not (delivery.spec.revisions and selects(delivery, self._catalog.node())):
-            return []
-        revision = delivery.spec.revisions[0]
-        return [Order(delivery, revision, variant) for variant in self._inventory.latest.host.wanted(revision.variants)]
+        return orders_ahead(delivery, self._catalog.node(), self._inventory.latest.host)
 
-    def _current(self) -> set[str]:
+    def _current_trees(self) -> set[str]:
         return {order.key for delivery in self._catalog.deliveries() for order in self._ahead(delivery)}
 
-    def _mounted(self) -> set[Path]:
-        return {self._store.root / layer for volume in self._volumes.all() for layer in volume.layers}
+    def _mounted_layers(self) -> set[Path]:
+        return self._volumes.layers()
 
     def _report(self, node: Node) -> NodeReport:
         found, problem = self._inventory.latest, self._inventory.problem
         return report_on(node, self._catalog.deliveries(), found, problem, self._puller.state_of)
-
-    async def _keep_tidy(self) -> None:
-        while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_TIDY_SECONDS):
-                    await self._untidy.wait()
-            self._untidy.clear()
-            store = self._store
-            for chore in (
-                self._volumes.remove_orphans,
-                store.scrub,
-                self._collect,
-                self._room.trim,
-                self._catalog.save,
-                store.make_durable,
-            ):
-                await self._try(chore)
-            await asyncio.sleep(1)  # a burst of changes makes one round
-
-    async def _try(self, chore: Callable[[], Awaitable[None]]) -> None:
-        try:
-            await chore()
-        except OSError as error:
-            _log.warning("could not tidy the store", error=error)
-
-    async def _collect(self) -> None:
-        if self._catalog.is_current:
-            # Whatever the GPUs: a driver that is away for a while should not cost the node its caches.
-            wanted = {
-                tree_key(delivery.spec.cache.namespace, variant)
-                for delivery in self._catalog.deliveries()
-                for revision in delivery.spec.revisions
-                for variant in revision.variants
-            }
-            newest = (
-                Order(delivery, revision, variant).source
-                for delivery in self._catalog.deliveries()
-                for revision in delivery.spec.revisions[:1]
-                for variant in revision.variants
-            )
-            self._puller.abandon_all_but(set(newest))
-            await self._store.collect(wanted, self._mounted())
-        await self._store.trim_views(self._mounted)

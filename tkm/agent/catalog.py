@@ -7,8 +7,17 @@ from tkm._files import write_atomically
 from tkm.api._core import Node
 from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
 from tkm.api._names import delivery_name
-from tkm.informers import Informer
+from tkm.informers import Informer, Scope
 from tkm.kube import Key, Model
+
+
+def scope_of_node(name: str) -> Scope:
+    return Scope(fields={"metadata.name": name})
+
+
+def essence_of(node: Node | None) -> object:
+    """What GPUs and caches are chosen by. The rest of a Node changes all the time."""
+    return node and (node.metadata.labels, node.metadata.annotations, node.status)
 
 
 class _Snapshot(Model):
@@ -59,7 +68,7 @@ class Catalog:
     async def save(self) -> None:
         deliveries = {each.metadata.name: each for each in self.deliveries()}
         snapshot = _Snapshot.model_construct(node=self.node(), deliveries=deliveries)  # this follows every mount
-        if _essence(snapshot) != _essence(self._saved):
+        if (deliveries, essence_of(snapshot.node)) != (self._saved.deliveries, essence_of(self._saved.node)):
             await asyncio.to_thread(lambda: write_atomically(self._file, snapshot.model_dump_json().encode()))
             self._saved = snapshot
 
@@ -73,8 +82,3 @@ class Catalog:
     def _announce(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
-
-
-def _essence(snapshot: _Snapshot) -> object:
-    node = snapshot.node
-    return snapshot.deliveries, node and (node.metadata.labels, node.metadata.annotations, node.status)

@@ -7,7 +7,7 @@ import math
 from tkm.api._core import Heartbeat, HeartbeatSpec
 from tkm.api._names import AGENT_LABELS, bounded_name
 from tkm.kube import Client, KubeError, Logger, ObjectMeta
-from tkm.runtime._events import micro_time
+from tkm.kube._meta import micro_time
 
 _MISSES_ALLOWED = 4
 

@@ -1,13 +1,13 @@
 """Looks at what pods write to their volumes: often while they start, rarely later, and once more at their end."""
 
 import asyncio
-import contextlib
 import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tkm._waiting import woken_by
 from tkm.agent.metrics import AgentMetrics
 from tkm.agent.volume_files import Volume, VolumeFiles
 from tkm.caches.kind import Kind
@@ -75,16 +75,13 @@ class Observer:
 
     async def run(self) -> None:
         while True:
-            self._arrived.clear()
             for observed in self.all():
                 if observed.due <= time.monotonic():
                     await self._look(observed)
             if not self._observed:
                 self._shipment_of.cache_clear()
             pause = min((each.due for each in self.all()), default=float("inf")) - time.monotonic()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(max(pause, 0.25), 3600)):
-                    await self._arrived.wait()
+            await woken_by(self._arrived, within=min(max(pause, 0.25), 3600))
 
     async def _look(self, observed: Observed) -> None:
         async with observed.looking:

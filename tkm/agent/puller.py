@@ -5,18 +5,17 @@ import errno
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tkm._errors import TkmError
+from tkm._waiting import cancel_all
 from tkm.agent.access import Access
 from tkm.agent.metrics import AgentMetrics
+from tkm.agent.orders import Order, Origin
 from tkm.agent.room import Room
-from tkm.agent.store import Store, StoredTree, tree_key
-from tkm.api._delivery import Revision
-from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
+from tkm.agent.store import Store
+from tkm.agent.stored_tree import StoredTree
 from tkm.images.fetch import Fetcher
-from tkm.images.model import Variant
 from tkm.kube import Logger
 from tkm.oci.reference import parse_reference
 from tkm.runtime import Backoff
@@ -33,30 +32,6 @@ class StoreFailed(TkmError):
         self.reason = "DiskFull" if full else "StoreFailed"
 
 
-class Source(NamedTuple):
-    """A tree and where it comes from, so that a stalled repository holds up no other with the same content."""
-
-    key: str
-    repository: str
-
-
-@dataclass(frozen=True)
-class Order:
-    """One tree of one cache."""
-
-    delivery: Delivery
-    revision: Revision
-    variant: Variant
-
-    @property
-    def key(self) -> str:
-        return tree_key(self.delivery.spec.cache.namespace, self.variant)
-
-    @property
-    def source(self) -> Source:
-        return Source(self.key, self.revision.repository)
-
-
 class _Failure(NamedTuple):
     error: TkmError
     times: int
@@ -70,19 +45,19 @@ class Puller:
         self._store, self._access, self._on_end = store, access, ended
         self._room, self._metrics = room, metrics
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(parallel))
-        self._pulls: dict[Source, asyncio.Task[None]] = {}
-        self._failures: dict[Source, _Failure] = {}
+        self._pulls: dict[Origin, asyncio.Task[None]] = {}
+        self._failures: dict[Origin, _Failure] = {}
 
     def state_of(self, order: Order) -> bool | TkmError:
         """Whether the store holds the tree, or else why its last pull failed."""
         if self._store.get(order.key):
             return True
-        return failure.error if (failure := self._failures.get(order.source)) else False
+        return failure.error if (failure := self._failures.get(order.origin)) else False
 
     def fetch_ahead(self, order: Order) -> float | None:
         """Starts a pull and does not wait for it. After a failure, gives the seconds until the next try."""
         if self._store.get(order.key) is None:
-            failure = self._failures.get(order.source)
+            failure = self._failures.get(order.origin)
             if failure and (pause := failure.retry_at - time.monotonic()) > 0:
                 return pause
             self._start(order)
@@ -93,32 +68,29 @@ class Puller:
             await asyncio.wait([self._start(order)])
         if tree := self._store.get(order.key):
             return tree
-        failure = self._failures.get(order.source)
+        failure = self._failures.get(order.origin)
         raise failure.error.with_traceback(None) if failure else TkmError("the cache changed while it was being pulled")
 
-    def abandon_all_but(self, wanted: Collection[Source]) -> None:
+    def abandon_all_but(self, wanted: Collection[Origin]) -> None:
         """A pull that a pod waits for goes on, unless another has brought its tree."""
-        self._failures = {source: failure for source, failure in self._failures.items() if source in wanted}
-        for source, pull in self._pulls.items():
-            of_use = not self._store.get(source.key) and (source in wanted or self._store.is_pinned(source.key))
+        self._failures = {origin: failure for origin, failure in self._failures.items() if origin in wanted}
+        for origin, pull in self._pulls.items():
+            of_use = not self._store.get(origin.key) and (origin in wanted or self._store.is_pinned(origin.key))
             if not of_use and not pull.cancelling():
                 pull.cancel()
 
     async def stop(self) -> None:
-        pulls = list(self._pulls.values())
-        for pull in pulls:
-            pull.cancel()
-        await asyncio.gather(*pulls, return_exceptions=True)
+        await cancel_all(self._pulls.values())
 
     def _start(self, order: Order) -> asyncio.Task[None]:
         def ended(_: object) -> None:
-            del self._pulls[source]
+            del self._pulls[origin]
             self._on_end()
 
-        if (source := order.source) not in self._pulls:
-            self._pulls[source] = asyncio.create_task(self._pull(order))
-            self._pulls[source].add_done_callback(ended)
-        return self._pulls[source]
+        if (origin := order.origin) not in self._pulls:
+            self._pulls[origin] = asyncio.create_task(self._pull(order))
+            self._pulls[origin].add_done_callback(ended)
+        return self._pulls[origin]
 
     async def _pull(self, order: Order) -> None:
         revision, variant = order.revision, order.variant
@@ -137,11 +109,11 @@ class Puller:
             log.exception("could not pull")
             self._failed(order, TkmError(f"the pull failed with {type(error).__name__}: see the agent's log"))
         else:
-            self._failures.pop(order.source, None)
+            self._failures.pop(order.origin, None)
             self._metrics.pull_seconds.observe(time.monotonic() - started)
             log.info("pulled", digest=revision.digest)
 
     def _failed(self, order: Order, error: TkmError) -> None:
         self._metrics.pull_failures.labels(error.reason).inc()
-        times = earlier.times + 1 if (earlier := self._failures.get(order.source)) else 1
-        self._failures[order.source] = _Failure(error, times, time.monotonic() + _RETRY.after(times))
+        times = earlier.times + 1 if (earlier := self._failures.get(order.origin)) else 1
+        self._failures[order.origin] = _Failure(error, times, time.monotonic() + _RETRY.after(times))

@@ -1,6 +1,6 @@
 """Lifts the taint that keeps pods off a new node until its driver is registered."""
 
-from tkm.agent.report import only
+from tkm.agent.catalog import scope_of_node
 from tkm.api._core import Node
 from tkm.runtime import Backoff, Context, Controller, Trigger
 
@@ -9,7 +9,7 @@ class StartupTaint:
     def __init__(self, node_name: str, key: str) -> None:
         self._key, self._registered, self._trigger = key, False, Trigger()
         self.controller = Controller(
-            Node, self._reconcile, name="startup-taint", scope=only(node_name), backoff=Backoff(0.05, 30)
+            Node, self._reconcile, name="startup-taint", scope=scope_of_node(node_name), backoff=Backoff(0.05, 30)
         ).triggered_by(self._trigger)
 
     def driver_registered(self) -> None:

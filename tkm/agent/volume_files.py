@@ -64,8 +64,11 @@ class VolumeFiles:
         """The directory that holds what the pod wrote, and in a copy, the rest too."""
         return self.home(volume.volume_id) / "upper" if volume.mode == "overlay" else volume.target
 
+    def layers_of(self, volume: Volume) -> list[Path]:
+        return [self._store_root / layer for layer in volume.layers]
+
     def trees_of(self, volume: Volume) -> list[Path]:
-        return [self._store_root / layer for layer in volume.layers if layer.endswith("/files")]
+        return [layer for layer in self.layers_of(volume) if layer.name == "files"]
 
     def load(self) -> list[Volume]:
         volumes = []

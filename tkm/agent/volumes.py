@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from tkm._errors import TkmError
 from tkm._files import remove_tree
+from tkm._waiting import cancel_all
 from tkm.agent.metrics import AgentMetrics
 from tkm.agent.mounts import boot_id
 from tkm.agent.observer import Observer
@@ -36,7 +37,7 @@ class Mismatch(TkmError):
 
 
 class PublishedElsewhere(TkmError):
-    pass
+    """The volume exists at another path."""
 
 
 class NotYet(TkmError):
@@ -69,6 +70,10 @@ class Volumes:
     def all(self) -> list[Volume]:
         return list(self._volumes.values())
 
+    def layers(self) -> set[Path]:
+        """The store's directories that volumes are made of."""
+        return {layer for volume in self._volumes.values() for layer in self._files.layers_of(volume)}
+
     async def publish(self, request: VolumeRequest) -> None:
         await self._exclusively(request.volume_id, lambda: self._publish(request))
 
@@ -87,10 +92,7 @@ class Volumes:
                 await asyncio.to_thread(remove_tree, home)
 
     async def stop(self) -> None:
-        calls = list(self._calls.values())
-        for call in calls:
-            call.cancel()
-        await asyncio.gather(*calls, return_exceptions=True)
+        await cancel_all(self._calls.values())
 
     async def _exclusively(self, volume_id: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """The work goes on if the caller hangs up, as its threads could not be stopped half-way."""

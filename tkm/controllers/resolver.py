@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
 from tkm._errors import TkmError
+from tkm._waiting import cancel_all
 from tkm.api._cache import AnyCache
 from tkm.api._delivery import Revision
 from tkm.api._duration import seconds
@@ -86,9 +87,7 @@ class Resolver:
         try:
             await asyncio.Future()
         finally:
-            for attempt in self._attempts:
-                attempt.cancel()
-            await asyncio.gather(*self._attempts, return_exceptions=True)
+            await cancel_all(self._attempts)
 
     def forget(self, cache: Key) -> None:
         if (inquiry := self._inquiries.pop(cache, None)) and inquiry.attempt:

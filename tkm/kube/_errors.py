@@ -77,6 +77,11 @@ _BY_CODE: dict[int, type[ApiError]] = {
 }
 
 
+def is_final(error: KubeError) -> bool:
+    """Whether the same request would only be refused again."""
+    return isinstance(error, ApiError) and error.code < 500 and not isinstance(error, TooManyRequests)
+
+
 def error_from_status(code: int, status: dict[str, object]) -> ApiError:
     reason = str(status.get("reason", ""))
     error = AlreadyExists if reason == "AlreadyExists" else _BY_CODE.get(code, ApiError)

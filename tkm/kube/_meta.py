@@ -21,6 +21,11 @@ Time = Annotated[
 """A moment, written in whole seconds as the API does."""
 
 
+def micro_time() -> str:
+    """Now, as Events and Leases write it."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
 class Key(NamedTuple):
     """Names an object among those of its kind."""
 

@@ -12,10 +12,11 @@ from dataclasses import KW_ONLY, dataclass
 from pydantic import ConfigDict
 from pydantic_core import to_json
 
+from tkm._waiting import woken_by
 from tkm.informers import Change, Informer, Scope
 from tkm.kube import AlreadyExists, Client, Conflict, KubeError, Logger, Model, NotFound, ObjectMeta, Resource
 from tkm.kube._decode import decode_object
-from tkm.runtime._events import micro_time
+from tkm.kube._meta import micro_time
 from tkm.runtime._metrics import Metrics
 
 _JITTER = 1.2
@@ -95,11 +96,9 @@ class Election:
             watching = tasks.create_task(informer.run())
             while not await self._attempt():
                 pause = self._lease.retry_period * random.uniform(1, 1 + _JITTER)
-                if (left := self._holder_has_left()) > 0:
+                if (left := self._others_time_left()) > 0:
                     pause = min(pause, left)
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(vacated.wait(), pause)
-                vacated.clear()
+                await woken_by(vacated, within=pause)
             watching.cancel()
         self._leading.set(1)
         self._log.info("leading")
@@ -161,12 +160,12 @@ class Election:
         except NotFound:
             # One that was deleted under a live leader is still that leader's until its time is up.
             stored = _Stored(metadata=ObjectMeta(name=self._lease.name, namespace=self._namespace))
-        if self._holder_has_left() > 0:
+        if self._others_time_left() > 0:
             return False
         await self._hold(stored)
         return True
 
-    def _holder_has_left(self) -> float:
+    def _others_time_left(self) -> float:
         """Seconds of another's lease, by our own clock. The times in the record are never compared with it."""
         if self._seen is None or self._seen.spec.holder_identity in ("", self.identity):
             return 0

@@ -5,12 +5,13 @@ import contextlib
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from tkm.kube import AlreadyExists, ApiError, Client, KubeError, Logger, NotFound, Resource
+from tkm.kube import AlreadyExists, Client, KubeError, Logger, NotFound, Resource
+from tkm.kube._errors import is_final
+from tkm.kube._meta import micro_time
 from tkm.kube._model import Json
 
 _BACKLOG = 1000
@@ -20,10 +21,6 @@ _SERIES_IDLE, _SERIES_REFRESH = 6 * 60.0, 30 * 60.0
 _BURST, _REFILL_SECONDS = 25, 5 * 60.0
 
 _log = Logger("tkm.runtime")
-
-
-def micro_time() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def _cut(text: str, size: int) -> str:
@@ -146,8 +143,7 @@ class Recorder:
                     await self._write(series)
                     break
                 except KubeError as error:
-                    refused = isinstance(error, ApiError) and error.code < 500 and error.code != 429
-                    if refused or not tries_left:
+                    if is_final(error) or not tries_left:
                         _log.warning("could not record an Event", reason=series.what.reason, error=error)
                         break
                 await asyncio.sleep(_RETRY_SECONDS)

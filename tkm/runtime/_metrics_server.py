@@ -11,7 +11,8 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
-from tkm.kube import ApiError, Client, KubeError, Logger
+from tkm.kube import Client, KubeError, Logger
+from tkm.kube._errors import is_final
 from tkm.kube._model import Json
 
 _TOKEN_SECONDS, _ALLOW_SECONDS, _DENY_SECONDS = 60, 300, 30
@@ -97,7 +98,7 @@ class Gate:
             try:
                 return await self._client.request("POST", path, body)
             except KubeError as error:
-                if isinstance(error, ApiError) and error.code < 500 and error.code != 429:
+                if is_final(error):
                     raise
             await asyncio.sleep(0.5 * 1.5**attempt)
         return await self._client.request("POST", path, body)

@@ -1,12 +1,12 @@
 """The host's GPUs, from the best source that answers, kept up to date."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tkm._errors import TkmError
+from tkm._waiting import woken_by
 from tkm.agent.gpus import kfd, labels, nvml
 from tkm.api._core import Node
 from tkm.caches.targets import Gpu, host_cpu, parse_gpu
@@ -89,8 +89,5 @@ class Inventory:
 
     async def follow(self, node_changed: asyncio.Event) -> None:
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_REFRESH_SECONDS if self.latest.host.gpus else _RETRY_SECONDS):
-                    await node_changed.wait()
-            node_changed.clear()
+            await woken_by(node_changed, within=_REFRESH_SECONDS if self.latest.host.gpus else _RETRY_SECONDS)
             await self.refresh()

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tkm._errors import TkmError
+from tkm.agent.catalog import scope_of_node
 from tkm.agent.gpus.inventory import Discovery
-from tkm.agent.puller import Order
+from tkm.agent.orders import Order, is_fetched_ahead
 from tkm.api._core import Node
 from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
 from tkm.api._node_status import CacheOnNode, NodeReport, TritonKernelCacheNodeStatus
-from tkm.informers import Scope
 from tkm.kube import ObjectMeta
 from tkm.runtime import Backoff, Context, Controller, Trigger
 
@@ -17,10 +17,6 @@ TreeState = Callable[[Order], bool | TkmError]
 """Whether the store holds a tree, or why it could not be pulled."""
 
 _FOLD_SECONDS = 0.2
-
-
-def selects(delivery: Delivery, node: Node | None) -> bool:
-    return node is not None and delivery.spec.node_selector.items() <= node.metadata.labels.items()
 
 
 def report_on(
@@ -33,7 +29,7 @@ def report_on(
         caches={
             delivery.metadata.name: _cache_state(delivery, found, problem, state_of)
             for delivery in deliveries
-            if delivery.spec.revisions and selects(delivery, node)
+            if is_fetched_ahead(delivery, node)
         },
     )
 
@@ -62,10 +58,6 @@ def _difference(old: Any, new: Any) -> Any:
     return {key: _difference(old.get(key), new.get(key)) for key in {*old, *new} if old.get(key) != new.get(key)}
 
 
-def only(name: str) -> Scope:
-    return Scope(fields={"metadata.name": name})
-
-
 def reporter(node_name: str, report: Callable[[Node], NodeReport], changes: Trigger) -> Controller[Node]:
     async def reconcile(node: Node, ctx: Context) -> None:
         wanted = TritonKernelCacheNodeStatus(metadata=ObjectMeta(name=node_name), status=report(node)).owned_by(node)
@@ -81,10 +73,9 @@ def reporter(node_name: str, report: Callable[[Node], NodeReport], changes: Trig
                 if_unchanged=True,
             )
 
+    own = scope_of_node(node_name)
     return (
-        Controller(Node, reconcile, name="report", scope=only(node_name), backoff=Backoff(0.5, 30))
-        .watches(
-            TritonKernelCacheNodeStatus, lambda stored, _: [stored.key], scope=only(node_name), delay=_FOLD_SECONDS
-        )
+        Controller(Node, reconcile, name="report", scope=own, backoff=Backoff(0.5, 30))
+        .watches(TritonKernelCacheNodeStatus, lambda stored, _: [stored.key], scope=own, delay=_FOLD_SECONDS)
         .triggered_by(changes, delay=_FOLD_SECONDS)
     )
