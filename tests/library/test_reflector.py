@@ -15,7 +15,7 @@ from harness.api import kubeconfig_via
 from harness.proxy import FaultProxy, Gate, cut_after, reply, reset
 from harness.widgets import QUICK, ConfigMap, Widget, Widgets
 from tkm.informers import Scope, Timing
-from tkm.informers._reflector import Backoff
+from tkm.informers._reflector import WatchBackoff
 from tkm.kube import Client, Key, Model, ObjectMeta, Resource, _listwatch, generate_crd
 from tkm.testing import ControlPlane, eventually
 
@@ -201,7 +201,7 @@ async def test_watches_that_end_at_once_are_backed_off(widgets, api_proxy, follo
 
 
 def test_backoff_doubles_to_a_cap_with_jitter_and_starts_over_after_two_quiet_minutes():
-    backoff, now = Backoff(Timing()), 0.0
+    backoff, now = WatchBackoff(Timing()), 0.0
     for least in (0.8, 1.6, 3.2, 6.4, 12.8, 25.6, 30, 30):
         now += (pause := backoff.pause(now))
         assert least <= pause <= 2 * least

@@ -30,7 +30,7 @@ def _host(text: str) -> str:
     return host
 
 
-Host = Annotated[str, AfterValidator(_host)]
+RegistryHost = Annotated[str, AfterValidator(_host)]
 
 
 class Variable(Section):
@@ -46,9 +46,9 @@ class ProviderSettings(Section):
 
 
 class RegistrySettings(Section):
-    plain_http: tuple[Host, ...] = ()
+    plain_http: tuple[RegistryHost, ...] = ()
     ca_files: tuple[Path, ...] = ()
-    mirrors: Mapping[Host, tuple[Annotated[str, AfterValidator(_location)], ...]] = {}
+    mirrors: Mapping[RegistryHost, tuple[Annotated[str, AfterValidator(_location)], ...]] = {}
     credential_providers: tuple[ProviderSettings, ...] = ()
     credentials_namespace: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,63}$")] = "tkm-credentials"
 

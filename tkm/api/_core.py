@@ -98,7 +98,7 @@ class PodStatus(Model):
         return {each.name: each for each in (*self.init_container_statuses, *self.container_statuses)}
 
 
-class _Placement(Model):
+class _OnNode(Model):
     node_name: str = ""
 
 
@@ -107,7 +107,7 @@ class _Conditions(Model):
 
 
 class AgentPod(Resource, api_version="v1", kind="Pod"):
-    spec: _Placement = _Placement()
+    spec: _OnNode = _OnNode()
     status: _Conditions = _Conditions()
 
     @property

@@ -41,14 +41,14 @@ def _covers(named: Target, target: Target | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Pruning:
     root: Path
     removed: list[tuple[Entry, list[str]]]
     """Each entry that goes, with those of its files that no other needs."""
     stripped: list[Entry]
 
     @classmethod
-    def of(cls, root: Path, entries: Sequence[Entry], criteria: Criteria, strip: bool) -> "Plan":
+    def of(cls, root: Path, entries: Sequence[Entry], criteria: Criteria, strip: bool) -> "Pruning":
         goes = [criteria.select(root, entry) for entry in entries]
         staying = [entry for entry, gone in zip(entries, goes, strict=True) if not gone]
         taken = {path for entry in staying for path in entry.files}

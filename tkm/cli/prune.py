@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tkm.caches.local import sources_in
-from tkm.caches.prune import Criteria, Plan
+from tkm.caches.prune import Criteria, Pruning
 from tkm.caches.targets import parse_target
 from tkm.cli.session import BadUsage, Session, size
 
@@ -29,7 +29,7 @@ async def run(
         raise BadUsage("say what to remove, with --older-than, --kernel, --target or --strip")
     scans = [source.kind.scan(directory) for source in sources_in(directory)]
     session.warn(warning for scan in scans for warning in scan.warnings)
-    plan = Plan.of(directory, [entry for scan in scans for entry in scan.entries], criteria, strip)
+    plan = Pruning.of(directory, [entry for scan in scans for entry in scan.entries], criteria, strip)
     removed = [
         (entry.role, entry.name, entry.target and str(entry.target), plan.size(files)) for entry, files in plan.removed
     ]

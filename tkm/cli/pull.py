@@ -12,7 +12,7 @@ from tkm.cli.keys import signers
 from tkm.cli.session import BadUsage, Session
 from tkm.images.choose import Host, NoFit, of_tree
 from tkm.images.model import Variant, to_json
-from tkm.images.pull import Placement, pull
+from tkm.images.pull import TreeToPull, pull
 
 
 async def run(
@@ -39,7 +39,7 @@ async def run(
             misfits.append(error)
         else:
             placements.append(
-                Placement(variants, subdirectory, posixpath.normpath(posixpath.join(location, subdirectory)))
+                TreeToPull(variants, subdirectory, posixpath.normpath(posixpath.join(location, subdirectory)))
             )
     if not placements:
         raise misfits[0]

@@ -16,7 +16,7 @@ from tkm.helper.workplace import Workplace
 from tkm.images.fetch import Fetcher
 from tkm.images.model import Blob, Variant
 from tkm.images.native import PackedTree
-from tkm.images.pull import Placement, pull
+from tkm.images.pull import TreeToPull, pull
 from tkm.images.push import Packing, push_index, push_trees, trees_in
 from tkm.oci.errors import ImageNotFound
 from tkm.oci.reference import Reference
@@ -125,7 +125,7 @@ async def _joined(workplace: Workplace, repository: Repository, first: PackedTre
         Variant(each.target, tree, (Blob(each.layer.digest, each.layer.size),), tree.name) for each in (first, *others)
     ]
     directory = workplace.scratch / first.layer.digest
-    await pull(Fetcher(repository), [Placement(variants, "", "/")], directory)
+    await pull(Fetcher(repository), [TreeToPull(variants, "", "/")], directory)
     local = read_trees([Source(tree.name, kind, tree.env, directory)], [], first.target)
     return (await push_trees(repository, local, Packing(built_for=tree.built_for)))[0]
 

@@ -12,7 +12,7 @@ from tkm.images.choose import Host, NoFit, of_tree
 from tkm.images.describe import describe
 from tkm.images.fetch import Fetcher
 from tkm.images.model import Variant
-from tkm.images.pull import Placement, pull
+from tkm.images.pull import TreeToPull, pull
 from tkm.pods.plans import DELIVERED_MARK, Outcome
 
 
@@ -47,7 +47,7 @@ async def _pull_all(workplace: Workplace) -> Outcome:
         except NoFit as error:
             misfit = error
         else:
-            await pull(fetcher, [Placement(variants, "", place.location)], Path(place.directory), open_to_all=True)
+            await pull(fetcher, [TreeToPull(variants, "", place.location)], Path(place.directory), open_to_all=True)
             given += variants
     (workplace.scratch / DELIVERED_MARK).touch()
     if misfit and (plan.required or not given):

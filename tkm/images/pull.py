@@ -19,7 +19,7 @@ from tkm.images.model import Variant
 
 
 @dataclass(frozen=True)
-class Placement:
+class TreeToPull:
     variants: Sequence[Variant]
     subdirectory: str
     """Of the destination; empty for the destination itself."""
@@ -29,7 +29,7 @@ class Placement:
 
 async def pull(
     fetcher: Fetcher,
-    placements: Sequence[Placement],
+    placements: Sequence[TreeToPull],
     destination: Path,
     *,
     open_to_all: bool = False,

@@ -29,7 +29,7 @@ class Timing:
     resync: float = 10 * 3600
 
 
-class Backoff:
+class WatchBackoff:
     """Doubles up to a cap, adds up to as much again at random, and starts over after a quiet spell."""
 
     def __init__(self, timing: Timing) -> None:
@@ -76,7 +76,7 @@ class Reflector(Generic[R]):
         return self._up_since is not None and time.monotonic() - self._up_since >= 1
 
     async def run(self) -> None:
-        backoff = Backoff(self._timing)
+        backoff = WatchBackoff(self._timing)
         while True:
             try:
                 if self._resume_from is None:

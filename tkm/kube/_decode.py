@@ -30,7 +30,7 @@ class Bookmark(NamedTuple):
     resource_version: str
 
 
-Change = tuple[Literal["ADDED", "MODIFIED", "DELETED"], R | Undecodable]
+WatchEvent = tuple[Literal["ADDED", "MODIFIED", "DELETED"], R | Undecodable]
 
 
 class _Event(TypedDict, Generic[R]):
@@ -65,7 +65,7 @@ def decode_page(kind: type[R], body: bytes) -> Page[R]:
     return Page(page["items"], page["metadata"].get("resourceVersion", ""), page["metadata"].get("continue"))
 
 
-def decode_event(kind: type[R], line: bytes) -> Change[R] | Bookmark:
+def decode_event(kind: type[R], line: bytes) -> WatchEvent[R] | Bookmark:
     """Raises the error that an ERROR event carries."""
     try:
         event = _validator(_Event, kind)(line)

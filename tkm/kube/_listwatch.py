@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
 
-from tkm.kube._decode import Bookmark, Change, Page, decode_event, decode_page
+from tkm.kube._decode import Bookmark, Page, WatchEvent, decode_event, decode_page
 from tkm.kube._errors import Gone, TransportError
 from tkm.kube._http import Connection
 from tkm.kube._resource import R, type_of
@@ -42,7 +42,7 @@ async def watch(
     resource_version: str,
     seconds: int,
     idle_limit: float,
-) -> AsyncGenerator[Change[R] | Bookmark | None, None]:
+) -> AsyncGenerator[WatchEvent[R] | Bookmark | None, None]:
     """Yields None once the server has accepted the watch, then its events until it ends."""
     path = type_of(kind).collection_path(namespace)
     options = {
