@@ -31,13 +31,15 @@ class CacheReconciler:
     async def reconcile(self, cache: AnyCache, ctx: Context) -> Requeue | None:
         delivery = ctx.cache.get(TritonKernelCacheDelivery, delivery_name(cache.key))
         delivered = delivery.spec.revisions if delivery and delivery.spec.cache.uid == cache.metadata.uid else ()
-        resolution = self._resolver.resolve(cache, self._secrets.versions(cache, ctx.cache), delivered)
+        secrets = self._secrets.versions(cache, ctx.cache)
+        resolution = self._resolver.resolve(cache, secrets, delivered)
 
         repositories = {revision.repository for revision in resolution.revisions}
-        copies = await self._secrets.share(cache, resolution.login, repositories, ctx)
+        copies = await self._secrets.share(cache, secrets, resolution.login, repositories, ctx)
         wanted = _delivery_for(cache, resolution, copies, ctx.cache)
         # An agent waits a moment for a Delivery that is absent, and not for one that is empty.
-        if delivery.spec != wanted.spec if delivery else not resolution.is_pending:
+        is_due = delivery.spec != wanted.spec if delivery else not resolution.is_pending
+        if is_due:
             await ctx.client.apply(wanted)
         if resolution.is_pending and (patience := resolution.since + _PATIENCE_SECONDS - time.monotonic()) > 0:
             return Requeue(after=patience)

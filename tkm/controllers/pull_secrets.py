@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,13 @@ class _OldPullSecret(_PullSecret):
 
 
 class _Copy(Secret):
-    pass
+    @property
+    def repository(self) -> str:
+        return self.metadata.annotations.get(_REPOSITORY, "")
+
+    @property
+    def source(self) -> str:
+        return self.metadata.annotations.get(_SOURCE, "")
 
 
 _COPIES_OF = Index(_Copy, lambda copy: [copy.metadata.annotations.get(_CACHE)])
@@ -56,10 +62,9 @@ class PullSecrets:
             return [cache for cache in caches if secret.key in self._named_by(cache)]
 
         def its_cache(copy: _Copy, cluster: Cache) -> list[Key]:
-            scope, _, rest = copy.metadata.annotations.get(_CACHE, "").rpartition("/")
-            return (
-                [Key(rest, scope or None)] if rest and bool(scope) == controller.kind.resource_type.namespaced else []
-            )
+            namespace, _, name = copy.metadata.annotations.get(_CACHE, "").rpartition("/")
+            is_ours = bool(namespace) == controller.kind.resource_type.namespaced
+            return [Key(name, namespace or None)] if name and is_ours else []
 
         for kind, type in ((_PullSecret, DOCKER_CONFIG_JSON), (_OldPullSecret, DOCKERCFG)):
             controller.watches(kind, caches_that_name, scope=Scope(fields={"type": type}, transform=_version_only))
@@ -92,33 +97,34 @@ class PullSecrets:
         return logins
 
     async def share(
-        self, cache: AnyCache, login: Login | None, repositories: Collection[str], ctx: Context
+        self, cache: AnyCache, sources: Container[str], login: Login | None, repositories: Container[str], ctx: Context
     ) -> dict[str, str]:
         """Gives the copies' names by repository. A copy lasts while its source does, and a revision needs it."""
-        sources, names = self.versions(cache, ctx.cache), {}
-        wanted = self._copy_of(cache, login) if login and login.secret in sources else None
-        for copy in self._copies(cache.key, ctx):
-            repository, source = (copy.metadata.annotations.get(name, "") for name in (_REPOSITORY, _SOURCE))
-            if wanted and copy.key == wanted.key and repository in repositories:
-                names[repository] = copy.metadata.name
-                if (copy.data, copy.metadata.annotations) == (wanted.data, wanted.metadata.annotations):
-                    wanted = None
-            elif repository in repositories and source in sources:
-                names[repository] = copy.metadata.name
-            else:
+
+        def is_needed(copy: _Copy) -> bool:
+            return copy.source in sources and copy.repository in repositories
+
+        copies = {copy.key: copy for copy in self._copies(cache.key, ctx)}
+        if login and is_needed(wanted := self._copy_of(cache, login)):
+            await self._write(wanted, copies.get(wanted.key), ctx)
+            copies[wanted.key] = wanted
+        for copy in copies.values():
+            if not is_needed(copy):
                 await ctx.client.delete(copy)
-        if wanted and login and login.repository in repositories:
-            try:
-                await ctx.client.apply(wanted)
-            except NotFound:  # run without the manifests
-                await ctx.client.apply(Namespace(metadata=ObjectMeta(name=self._copies_namespace)))
-                await ctx.client.apply(wanted)
-            names[login.repository] = wanted.metadata.name
-        return names
+        return {copy.repository: copy.metadata.name for copy in copies.values() if is_needed(copy)}
 
     async def forget(self, cache: Key, ctx: Context) -> None:
         for copy in self._copies(cache, ctx):
             await ctx.client.delete(copy)
+
+    async def _write(self, wanted: _Copy, stored: _Copy | None, ctx: Context) -> None:
+        if stored and (stored.data, stored.metadata.annotations) == (wanted.data, wanted.metadata.annotations):
+            return
+        try:
+            await ctx.client.apply(wanted)
+        except NotFound:  # run without the manifests
+            await ctx.client.apply(Namespace(metadata=ObjectMeta(name=self._copies_namespace)))
+            await ctx.client.apply(wanted)
 
     def _copies(self, cache: Key, ctx: Context) -> Iterable[_Copy]:
         return ctx.cache.lookup(_COPIES_OF, str(cache))
