@@ -67,16 +67,23 @@ class Tenant:
 
     def labelled(self, name, node, image=None, **annotations):
         """A workload that asks for its cache with the label alone. Gives its pod's name."""
-        labels, container = (
-            {"app": name, "tkm.io/cache": "kernels"},
-            self.container("main", ["sleep", "infinity"], image=image),
-        )
-        metadata = {"labels": labels, "annotations": {f"tkm.io/{key}": value for key, value in annotations.items()}}
-        template = {"metadata": metadata, "spec": self.pod_spec(node, [container])}
-        self.apply(
-            "apps/v1", "Deployment", name, spec={"selector": {"matchLabels": {"app": name}}, "template": template}
-        )
+        template = self._labelled_template(name, node, image, annotations)
+        selector = {"matchLabels": {"app": name}}
+        self.apply("apps/v1", "Deployment", name, spec={"selector": selector, "template": template})
         return self.pod_of(name)
+
+    def labelled_job(self, name, node):
+        template = self._labelled_template(name, node, None, {}, restartPolicy="Never")
+        self.apply("batch/v1", "Job", name, spec={"template": template})
+        return until(lambda: self.get("pods", "-l", f"app={name}")["items"])[0]["metadata"]["name"]
+
+    def _labelled_template(self, name, node, image, annotations, **more):
+        metadata = {
+            "labels": {"app": name, "tkm.io/cache": "kernels"},
+            "annotations": {f"tkm.io/{key}": value for key, value in annotations.items()},
+        }
+        container = self.container("main", ["sleep", "infinity"], image=image)
+        return {"metadata": metadata, "spec": self.pod_spec(node, [container], **more)}
 
     def pod_of(self, deployment):
         self.kubectl("rollout", "status", f"deployment/{deployment}", "--timeout=240s")

@@ -18,6 +18,11 @@ def test_a_labelled_deployment_hits_in_both_modes_and_a_miss_is_explained(cluste
     assert tenant.events(by_agent, "ColdStart") == []
 
 
+def test_the_pod_of_a_labelled_job_hits(cluster, tenant, cuda_cache):
+    tenant.cache(cuda_cache)
+    assert tenant.compile(tenant.labelled_job("job", cluster.cuda_node)).all_hit
+
+
 def test_a_deployment_rolled_forward_and_back_is_warm_throughout(cluster, tenant):
     shapes = {"v1": "0", "v2": "1"}
     for version, shape in shapes.items():
