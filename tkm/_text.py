@@ -1,6 +1,7 @@
 """Reads text as people save and paste it."""
 
 import codecs
+from collections.abc import Iterable
 from pathlib import Path
 
 from tkm._errors import TkmError
@@ -18,6 +19,11 @@ def read_text(path: Path, what: str) -> str:
             return decode(file.read(16 << 20))
     except OSError as error:
         raise TkmError(f"cannot read {what} {path}: {error.strerror}") from None
+
+
+def listed(things: Iterable[object]) -> str:
+    """The first few, since an image may name any number."""
+    return " and ".join(sorted(set(map(str, things)))[:4])
 
 
 def printable(text: object, limit: int) -> str:

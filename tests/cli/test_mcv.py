@@ -99,7 +99,9 @@ def test_what_is_written_in_mcvs_format_is_laid_out_and_labelled_as_its_own(samp
 def test_triton_hits_after_a_round_trip_in_mcvs_format(image, triton_cache, inductor_cache, tmp_path):
     assert "and not inductor" in tkm("push", image, inductor_cache, "--format=mcv", status=1).stderr
     sources = triton_cache(), triton_cache("hip:gfx942")
-    assert len(tkm_json("push", image, *sources, "--format=mcv")["targets"]) == 2
+    pushed = tkm_json("push", image, *sources, "--format=mcv")
+    assert len(pushed["targets"]) == 2
+    assert sorted(pushed["trees"], key=str) == sorted(tkm_json("inspect", image)["trees"], key=str)
     assert "cannot append" in tkm("push", image, sources[0], "--append", status=1).stderr
     for source in sources:
         shutil.rmtree(source)

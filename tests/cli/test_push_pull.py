@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import pty
 import shutil
 import signal
 import subprocess
@@ -147,3 +149,20 @@ def test_a_pull_into_a_cache_that_was_moved_makes_it_hit_again(triton_cache, tmp
 
 def test_an_empty_argument_is_not_the_current_directory(tmp_path):
     assert "it is empty" in tkm("pull", "oci:image", "", status=2, cwd=tmp_path).stderr
+
+
+def test_progress_is_shown_on_a_terminal_alone(triton_cache, tmp_path):
+    def on_terminal(*arguments):
+        screen, terminal = pty.openpty()
+        command, shown = [sys.executable, "-m", "tkm.cli", *arguments], b""
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal, env=os.environ | {"TERM": "xterm"}):
+            os.close(terminal)
+            with open(screen, "rb", buffering=0) as file, contextlib.suppress(OSError):  # Linux's way to end it
+                while chunk := file.read(4096):
+                    shown += chunk
+        return shown.decode()
+
+    image = f"oci:{tmp_path}/image"
+    assert "Pushing" in on_terminal("push", image, triton_cache())
+    assert "Pulling" in on_terminal("pull", image, tmp_path / "one")
+    assert tkm("pull", image, tmp_path / "other").stderr == ""

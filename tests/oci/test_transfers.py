@@ -10,11 +10,12 @@ from harness.private_registry import PASSWORD, USER
 from harness.proxy import FaultProxy, corrupt, cut_after, reply, tunnelling_proxy
 from harness.registry import docker_registry
 from tkm._certificates import issue
+from tkm.oci.addresses import guarded_socket, is_local_address, names_local_address
 from tkm.oci.client import Registries
 from tkm.oci.credentials import Credential
 from tkm.oci.errors import BadImage, RegistryRefused, RegistryUnavailable
 from tkm.oci.manifests import Descriptor
-from tkm.oci.network import NetworkOptions, _guarded_socket, _names_local_address, is_local_address
+from tkm.oci.network import NetworkOptions
 from tkm.oci.reference import parse_reference
 from tkm.testing._process import free_port
 
@@ -96,11 +97,11 @@ async def test_a_registry_cannot_point_at_another_address_of_this_host(proxied, 
 )
 def test_the_address_check_refuses_what_is_local(address):
     with pytest.raises(OSError, match="link-local"):
-        _guarded_socket((0, 0, 0, "", (address, 443)))
+        guarded_socket((0, 0, 0, "", (address, 443)))
 
 
 def test_the_address_check_knows_other_spellings_and_passes_the_rest():
-    assert all(map(_names_local_address, ["2130706433", "0x7f.1", "localhost", "a.localhost"]))
+    assert all(map(names_local_address, ["2130706433", "0x7f.1", "localhost", "a.localhost"]))
     assert not any(map(is_local_address, ["10.0.0.1", "192.0.2.1", "2001:db8::1"]))
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from tkm._daemon import Daemon, Flags, run
+from tkm._duration import seconds
 from tkm._errors import TkmError
 from tkm.agent.agent import Agent, Settings
 from tkm.agent.gpus.inventory import FROM_NODE
-from tkm.api._duration import seconds
 from tkm.caches.targets import parse_gpu
 from tkm.runtime import Manager
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from tkm._duration import seconds
 from tkm._errors import TkmError
 from tkm.api._core import Pod
-from tkm.api._duration import seconds
 from tkm.kube import ObjectMeta
 from tkm.oci.reference import DIGEST
 

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from tkm.api._cache import ImageReference, NameReference, ObjectName, OpaqueTrees
-from tkm.api._duration import Duration
+from tkm.api._cache import Duration, ImageReference, NameReference, ObjectName, OpaqueTrees
 from tkm.api._names import API_VERSION
 from tkm.api._report import Compilations
 from tkm.kube import Condition, KeyedBy, Model, ResourceWithStatus, Rule, Time
@@ -78,7 +77,7 @@ class BuildSpec(Model):
     """With queueName, a WorkloadPriorityClass; without, the pods' PriorityClass."""
     allow_misses: bool = False
     """Whether to publish even if the second run had to compile."""
-    timeout: Annotated[Duration, Rule("duration(self) >= duration('1s')", "must be at least 1s")] = "1h"
+    timeout: Duration = "1h"
     """For each Job, from when it leaves its queue."""
     runtime_class_name: str | None = None
     """For the pods that run the workload."""

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tkm.api._duration import Duration
 from tkm.api._names import API_VERSION
 from tkm.api._signer import CheckedSigner
 from tkm.caches.targets import Target
@@ -17,6 +16,11 @@ ImageReference = Annotated[
     Field(min_length=1, max_length=512),
     Rule("!self.startsWith('oci:') || self.startsWith('oci://')", "must be in a registry, not a local OCI layout"),
     Rule("!self.matches('@.*/')", "may not hold USER:PASSWORD@: use a pull secret"),
+]
+Duration = Annotated[
+    str,
+    Field(pattern=r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$", max_length=16),
+    Rule("duration(self) >= duration('1s')", "must be at least 1s"),
 ]
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
 
@@ -63,7 +67,7 @@ class CacheSpec(Model):
     """Opaque trees to give to labelled pods, besides triton, inductor and vllm."""
     node_selector: Mapping[str, str] = {}
     """The nodes that fetch the cache ahead of need. Others fetch it on first use. Empty: all nodes."""
-    poll_interval: Annotated[Duration, Rule("duration(self) >= duration('1s')", "must be at least 1s")] | None = None
+    poll_interval: Duration | None = None
     """How often to look where the tag points, such as 10m. Omitted: once for each change of the spec."""
 
 
@@ -154,6 +158,11 @@ class CacheStatus(Model):
     """What they compiled all the same. `tkm explain POD` tells why."""
     conditions: Annotated[tuple[Condition, ...], KeyedBy("type")] = ()
     """Resolved, Verified, Ready and Degraded."""
+
+
+def is_amiss(condition: Condition) -> bool:
+    """Whether a cache's condition tells of a problem, and does not just follow from another one."""
+    return condition.holds == (condition.type == "Degraded") and condition.reason not in ("NotRequired", "NotResolved")
 
 
 class TritonKernelCache(ResourceWithStatus[CacheStatus], api_version=API_VERSION):

@@ -49,7 +49,7 @@ class Compilations(Model):
 def in_brief(found: Iterable[Compilations], listed: int = 3) -> str:
     misses = sorted((miss for each in found for miss in each.misses), key=lambda miss: -miss.count)
     lines = [f"{miss.role} {miss.name} x{miss.count} ({miss.cause}: {miss.detail})" for miss in misses[:listed]]
-    return "; ".join(lines + ["and more"] * (len(misses) > listed))
+    return "; ".join([*lines, "and more"] if len(misses) > listed else lines)
 
 
 class VolumeReport(Model):

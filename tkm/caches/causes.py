@@ -1,11 +1,11 @@
 """Finds the likely cause of a miss, by comparing what was compiled with what was shipped."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tkm._files import read_beneath
-from tkm._text import printable
+from tkm._text import listed, printable
 from tkm.caches import vllm
 from tkm.caches.evidence import Evidence
 from tkm.caches.kind import Work
@@ -61,10 +61,10 @@ def _of_kernel(work: Work, new: KernelFacts | None, shipped: Shipment) -> _Why:
         return "Unknown", "its description cannot be read"
     targets = {each.target for each in shipped.kernels} | set(map(str, shipped.bundles.architectures))
     if targets and new.target not in targets:
-        return "OtherGPU", f"compiled for {new.target}, and the cache is for {_listed(targets)}"
+        return "OtherGPU", f"compiled for {new.target}, and the cache is for {listed(targets)}"
     versions = {each.version for each in shipped.kernels if each.version}
     if new.version and versions and new.version not in versions:
-        return "OtherTritonVersion", f"compiled by Triton {new.version}, and the cache by {_listed(versions)}"
+        return "OtherTritonVersion", f"compiled by Triton {new.version}, and the cache by {listed(versions)}"
     namesakes = [each for each in shipped.kernels if (each.name, each.target) == (new.name, new.target)]
     if not namesakes:
         return "NewKernel", "the cache has no kernel of this name"
@@ -81,7 +81,7 @@ def _of_graph(root: Path, path: str, shipped: Shipment) -> _Why:
     new.search(read_beneath(root, path, 8 << 20))
     for ours, theirs in ((new.architectures, old.architectures), (new.products, old.products)):
         if ours and theirs and ours.isdisjoint(theirs):
-            return "OtherGPU", f"compiled for {_listed(ours)}, and the cache is for {_listed(theirs)}"
+            return "OtherGPU", f"compiled for {listed(ours)}, and the cache is for {listed(theirs)}"
     if new.version and old.version and new.version != old.version:
         return "OtherTritonVersion", f"compiled by {new.version}, and the cache by {old.version}"
     factors = factors_at(root, f"{path.rpartition('/artifact_')[0]}/{vllm.FACTORS}")
@@ -100,7 +100,3 @@ def _least_difference(new: Mapping[str, Any], candidates: Iterable[Mapping[str, 
 
     fewest = min(sorted(map(differences, candidates)), key=len)
     return "; ".join(fewest)
-
-
-def _listed(things: Collection[object]) -> str:
-    return " and ".join(sorted(map(str, things))[:4])

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tkm.cli.gpus import host_with
+from tkm.agent.gpus.inventory import host_with
+from tkm.cli import output
 from tkm.cli.session import Session
 from tkm.images.choose import Host, NoFit, of_tree
 from tkm.images.model import to_json
@@ -24,9 +25,9 @@ async def run(session: Session, ref: str, gpus: Sequence[str], tree: str | None)
             rows.append((gpu or "none", name, "yes" if best else "no", best.target if best else why_not))
     misfits = sum(not result["fits"] for result in results)
     if session.wants_json:
-        session.json({"digest": image.digest, "fits": not misfits, "results": results})
+        output.json({"digest": image.digest, "fits": not misfits, "results": results})
     else:
-        session.table(("GPU", "TREE", "FITS", "TARGET OR REASON"), rows)
+        output.table(("GPU", "TREE", "FITS", "TARGET OR REASON"), rows)
     if misfits:
         hint = "" if host.gpus else "; this host has no GPU, so name one with --gpu"
         raise NoFit(f"{misfits} of {len(results)} would start cold{hint}")

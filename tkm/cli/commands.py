@@ -47,7 +47,7 @@ signers = _together(
 
 
 def _run(module: str, options: dict[str, Any]) -> None:
-    from tkm.cli.session import run
+    from tkm.cli.running import run
 
     run(importlib.import_module(f"tkm.cli.{module}").run, options)
 

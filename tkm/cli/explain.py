@@ -9,6 +9,7 @@ from tkm._errors import TkmError
 from tkm.api._core import PodStatus
 from tkm.api._names import CACHE_LABEL, CSI_DRIVER, WARNINGS_ANNOTATION
 from tkm.api._report import PodReport, TritonKernelCacheReport
+from tkm.cli import output
 from tkm.cli.cluster import connected
 from tkm.cli.session import Session
 from tkm.kube import Model, NotFound, Resource
@@ -41,12 +42,12 @@ async def run(session: Session, name: str, namespace: str | None, kubeconfig: Pa
         details = report.model_dump(mode="json", exclude_none=True) if report else outcome.to_json() if outcome else {}
         details.pop("announced", None)
         details["warnings"] = warnings
-        session.json({**details, "pod": name, "delivery": "csi" if report else outcome and "init", "summary": summary})
+        output.json({**details, "pod": name, "delivery": "csi" if report else outcome and "init", "summary": summary})
         return
     for line in (summary, *(f"When it was created: {warning}." for warning in warnings)):
-        session.say(line)
+        output.say(line)
     if report:
-        _show_volumes(session, report)
+        _show_volumes(report)
 
 
 def _of_report(report: PodReport) -> str:
@@ -54,10 +55,11 @@ def _of_report(report: PodReport) -> str:
     start = f"got {' and '.join(digests)}" if digests else "started cold"
     unsure = any(each.compilations.unknown or each.compilations.incomplete for each in report.volumes)
     if report.compiled:
-        seen = f"It compiled {report.compiled} {'or more ' * unsure}that it was not given"
+        seen = f"It compiled {report.compiled}{' or more' if unsure else ''} that it was not given"
     else:
         seen = "It wrote files that may or may not be misses" if unsure else "It has not been seen to compile anything"
-    return f"{report.pod} on {report.node} {start}. {seen}{', as far as its agent has reported' * report.active}."
+    so_far = ", as far as its agent has reported" if report.active else ""
+    return f"{report.pod} on {report.node} {start}. {seen}{so_far}."
 
 
 def _of_init_container(outcome: Outcome) -> str:
@@ -84,17 +86,19 @@ def _of_nothing(pod: _Pod) -> str:
     return f"It asks for no cache: give its template the label {CACHE_LABEL}."
 
 
-def _show_volumes(session: Session, report: PodReport) -> None:
+def _show_volumes(report: PodReport) -> None:
     print()
     rows = []
     for each in report.volumes:
-        notes = [f"{each.reason}: {each.message}"] * bool(each.reason) + ["over agent.volumeSize"] * each.over_limit
+        notes = [f"{each.reason}: {each.message}"] if each.reason else []
+        if each.over_limit:
+            notes.append("over agent.volumeSize")
         found = each.compilations
         rows.append(
             (each.name, each.tree, each.state, ", ".join(each.targets), found.compiled, found.unknown, "; ".join(notes))
         )
-    session.table("VOLUME TREE STATE TARGET COMPILED UNKNOWN NOTE".split(), rows)
+    output.table("VOLUME TREE STATE TARGET COMPILED UNKNOWN NOTE".split(), rows)
     if misses := [miss for volume in report.volumes for miss in volume.compilations.misses]:
         print()
         header = "COMPILED", "NAME", "COUNT", "LIKELY CAUSE", "DETAIL"
-        session.table(header, ((miss.role, miss.name, miss.count, miss.cause, miss.detail) for miss in misses))
+        output.table(header, ((miss.role, miss.name, miss.count, miss.cause, miss.detail) for miss in misses))

@@ -4,16 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from tkm.caches.local import read_trees, sources_in
+from tkm.caches.local import LocalTree, read_trees, sources_in
 from tkm.caches.targets import Target, parse_target
-from tkm.cli.session import Session, size
+from tkm.cli import output
+from tkm.cli.session import Session
 from tkm.images.contents import summarise
 from tkm.images.model import Image, Tree, to_json
 from tkm.oci.reference import Reference
 
-_KERNELS_SHOWN = 40
+_ENTRIES_SHOWN = 40
+_Entries = tuple[str, str, int]
+"""A role, a name, and how many entries have both."""
 
 
 async def run(session: Session, source: str, target: str | None) -> None:
@@ -30,61 +33,58 @@ def _is_directory(source: str) -> bool:
     return Path(source).exists() or not looks_remote
 
 
+class _Row(NamedTuple):
+    target: Target
+    tree: Tree
+    packed_size: int | None = None
+    entries: list[_Entries] | None = None
+
+
 def show_image(session: Session, reference: Reference, image: Image) -> None:
-    rows = [(each.target, each.tree, {"packedSize": sum(blob.size for blob in each.layers)}) for each in image.variants]
-    _show(session, {"reference": str(reference), "digest": image.digest}, rows)
-    if not session.wants_json:
-        print(f"\n{reference.at(image.digest)}")
+    rows = [_Row(each.target, each.tree, packed_size=sum(blob.size for blob in each.layers)) for each in image.variants]
+    if session.wants_json:
+        output.json({"reference": str(reference), "digest": image.digest, **_as_json(rows)})
+        return
+    _show_trees(rows)
+    print(f"\n{reference.at(image.digest)}")
 
 
 def _show_directory(session: Session, directory: Path, declared: str | None) -> None:
     warnings: list[str] = []
     trees = read_trees(sources_in(directory), warnings, parse_target(declared) if declared else None)
-    session.warn(warnings)
-    listings = [
-        Counter((entry.role, entry.name) for entry in tree.entries if entry.role != "support") for tree in trees
-    ]
-    rows = [
-        (
-            tree.target,
-            summarise(tree),
-            {
-                "entries": [
-                    {"role": role, "name": name, "count": count} for (role, name), count in sorted(listing.items())
-                ]
-            },
-        )
-        for tree, listing in zip(trees, listings, strict=True)
-    ]
-    _show(session, {"directory": str(directory)}, rows)
-    if not session.wants_json:
-        entries = [(*entry.values(), target) for target, _, more in rows for entry in more["entries"]]
-        print()
-        session.table(("ENTRY", "NAME", "COUNT", "TARGET"), entries[:_KERNELS_SHOWN])
-        if len(entries) > _KERNELS_SHOWN:
-            print(f"and {len(entries) - _KERNELS_SHOWN} more: -o json lists all")
-
-
-def _show(session: Session, about: dict[str, str], rows: Sequence[tuple[Target, Tree, dict[str, Any]]]) -> None:
+    output.warn(warnings)
+    rows = [_Row(tree.target, summarise(tree), entries=_entries_of(tree)) for tree in trees]
     if session.wants_json:
-        targets = [to_json(target) for target in dict.fromkeys(target for target, _, _ in rows)]
-        trees = [{**to_json(tree), "target": to_json(target), **more} for target, tree, more in rows]
-        session.json({**about, "targets": targets, "trees": trees})
+        output.json({"directory": str(directory), **_as_json(rows)})
         return
-    session.table(
-        ("TREE", "TARGET", "CPU", "KERNELS", "GRAPHS", "FILES", "SIZE", "PACKED", "VERSIONS"),
-        (
-            (
-                tree.name,
-                target,
-                target.cpu_arch or "any",
-                tree.kernels,
-                tree.graphs,
-                tree.files,
-                size(tree.size),
-                size(more["packedSize"]) if "packedSize" in more else None,
-                ", ".join(tree.versions),
-            )
-            for target, tree, more in rows
-        ),
-    )
+    _show_trees(rows)
+    entries = [(*each, row.target) for row in rows for each in row.entries or ()]
+    print()
+    output.table(("ENTRY", "NAME", "COUNT", "TARGET"), entries[:_ENTRIES_SHOWN])
+    if len(entries) > _ENTRIES_SHOWN:
+        print(f"and {len(entries) - _ENTRIES_SHOWN} more: -o json lists all")
+
+
+def _entries_of(tree: LocalTree) -> list[_Entries]:
+    counts = Counter((entry.role, entry.name) for entry in tree.entries if entry.role != "support")
+    return [(role, name, count) for (role, name), count in sorted(counts.items())]
+
+
+def _as_json(rows: Sequence[_Row]) -> dict[str, object]:
+    trees = []
+    for row in rows:
+        trees.append(tree := {**to_json(row.tree), "target": to_json(row.target)})
+        if row.entries is None:
+            tree["packedSize"] = row.packed_size
+        else:
+            tree["entries"] = [{"role": role, "name": name, "count": count} for role, name, count in row.entries]
+    return {"targets": [to_json(target) for target in dict.fromkeys(row.target for row in rows)], "trees": trees}
+
+
+def _show_trees(rows: Sequence[_Row]) -> None:
+    cells = []
+    for target, tree, packed_size, _ in rows:
+        packed = None if packed_size is None else output.size(packed_size)
+        amounts = tree.kernels, tree.graphs, tree.files, output.size(tree.size), packed
+        cells.append((tree.name, target, target.cpu_arch or "any", *amounts, ", ".join(tree.versions)))
+    output.table("TREE TARGET CPU KERNELS GRAPHS FILES SIZE PACKED VERSIONS".split(), cells)

@@ -1,17 +1,18 @@
 """`tkm prune`"""
 
-import re
+import contextlib
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from tkm._duration import GO_UNITS, seconds
 from tkm.caches.local import sources_in
 from tkm.caches.prune import Criteria, Pruning
 from tkm.caches.targets import parse_target
-from tkm.cli.session import BadUsage, Session, size
+from tkm.cli import output
+from tkm.cli.session import BadUsage, Session
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_TERM = r"(\d+(?:\.\d+)?)([smhdw])"
+_UNITS = {**GO_UNITS, "d": 86400, "w": 604800}
 
 
 async def run(
@@ -28,7 +29,7 @@ async def run(
     if not (criteria or strip):
         raise BadUsage("say what to remove, with --older-than, --kernel, --target or --strip")
     scans = [source.kind.scan(directory) for source in sources_in(directory)]
-    session.warn(warning for scan in scans for warning in scan.warnings)
+    output.warn(warning for scan in scans for warning in scan.warnings)
     plan = Pruning.of(directory, [entry for scan in scans for entry in scan.entries], criteria, strip)
     removed = [
         (entry.role, entry.name, entry.target and str(entry.target), plan.size(files)) for entry, files in plan.removed
@@ -38,15 +39,16 @@ async def run(
         plan.carry_out()
     if session.wants_json:
         entries = [dict(zip(("role", "name", "target", "size"), row, strict=True)) for row in removed]
-        session.json({"dryRun": dry_run, "removed": entries, "stripped": len(plan.stripped), "freedBytes": freed})
+        output.json({"dryRun": dry_run, "removed": entries, "stripped": len(plan.stripped), "freedBytes": freed})
         return
     if removed:
-        session.table(("ENTRY", "NAME", "TARGET", "SIZE"), ((*row[:-1], size(row[-1])) for row in removed))
+        output.table(("ENTRY", "NAME", "TARGET", "SIZE"), ((*row[:-1], output.size(row[-1])) for row in removed))
     verb = "Would free" if dry_run else "Freed"
-    print(f"{verb} {size(freed)}. Entries removed: {len(removed)}. Kernels stripped: {len(plan.stripped)}.")
+    print(f"{verb} {output.size(freed)}. Entries removed: {len(removed)}. Kernels stripped: {len(plan.stripped)}.")
 
 
 def _seconds(age: str) -> float:
-    if not re.fullmatch(f"(?:{_TERM})+", age):
-        raise BadUsage(f"--older-than {age} is not an age: write one like 30d, 12h or 2w")
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_TERM, age))
+    with contextlib.suppress(ValueError):
+        if age != "0":  # more likely a slip than a wish to remove everything
+            return seconds(age, _UNITS)
+    raise BadUsage(f"--older-than {age} is not an age: write one like 30d, 12h or 2w")

@@ -8,6 +8,7 @@ from tkm.caches.kind import BadCache
 from tkm.caches.kinds import KINDS
 from tkm.caches.local import Source, check_directory, read_trees, sources_in, usual_directories, usual_sources
 from tkm.caches.targets import parse_target
+from tkm.cli import output
 from tkm.cli.inspect import show_image
 from tkm.cli.keys import private_key
 from tkm.cli.session import BadUsage, Session
@@ -15,7 +16,7 @@ from tkm.images.contents import members_of
 from tkm.images.describe import describe
 from tkm.images.fetch import Fetcher
 from tkm.images.mcv_write import push_mcv
-from tkm.images.model import TREE_NAME, VARIABLE_NAME
+from tkm.images.model import TREE_NAME, VARIABLE_NAME, Image
 from tkm.images.native import PackedTree
 from tkm.images.push import Packing, appended, push_index, push_trees, trees_in
 from tkm.oci.errors import ImageNotFound
@@ -48,28 +49,29 @@ async def run(
     built_for = built_for and str(parse_reference(built_for))
     signer = private_key(key) if key is not None else None
     warnings: list[str] = []
-    trees = read_trees(_sources(session, directories, opaque), warnings, parse_target(target) if target else None)
-    session.warn(warnings)
+    trees = read_trees(_sources(directories, opaque), warnings, parse_target(target) if target else None)
+    output.warn(warnings)
 
     def total() -> int:
         return sum(member.size for tree in trees for member in members_of(tree, "", strip))
 
-    with session.progress("Pushing", total) as progress:
+    with output.progress("Pushing", total) as progress:
         packing = Packing(strip, built_for, progress)
         if format == "mcv":
-            root = await push_mcv(repository, trees, packing)
+            root, variants = await push_mcv(repository, trees, packing)
         else:
             packed = await push_trees(repository, trees, packing)
             # Read as late as can be, since a registry has no way to refuse the later of two racing writers.
-            earlier = await _trees_to_keep(session, repository, signer) if append else []
+            earlier = await _trees_to_keep(repository, signer) if append else []
             root = await push_index(repository, appended(earlier, packed))
+            variants = list((await describe(Fetcher(repository), root)).variants)
     if signer:
         await sign(repository, root, signer)  # first, so that the tag never points at an unsigned image
     await repository.put_manifest(root, reference.version)
-    show_image(session, reference, await describe(Fetcher(repository), root))
+    show_image(session, reference, Image(root.digest, tuple(variants)))
 
 
-async def _trees_to_keep(session: Session, repository: Repository, signer: PrivateKey | None) -> list[PackedTree]:
+async def _trees_to_keep(repository: Repository, signer: PrivateKey | None) -> list[PackedTree]:
     """Signing the result vouches for these too, so they must bear that key's signature already."""
     try:
         root = await repository.manifest()
@@ -83,16 +85,16 @@ async def _trees_to_keep(session: Session, repository: Repository, signer: Priva
             advice = "if you trust all that it holds, run `tkm sign` on it first"
             raise NotTrusted(error.reason, f"will not sign what this key has not signed; {advice}. {error}") from None
     elif (await find_signatures(repository, root.digest)).signatures:
-        session.warn([f"{repository.reference} was signed, and the result is not: sign it again"])
+        output.warn([f"{repository.reference} was signed, and the result is not: sign it again"])
     return trees
 
 
-def _sources(session: Session, directories: Sequence[Path], opaque: Sequence[str]) -> list[Source]:
+def _sources(directories: Sequence[Path], opaque: Sequence[str]) -> list[Source]:
     distinct = {directory.resolve(): directory for directory in directories}.values()
     sources = [source for directory in distinct for source in sources_in(directory)]
     if not directories:
         sources = usual_sources()
-        session.note(f"found a {source.name} cache in {source.root}" for source in sources)
+        output.note(f"found a {source.name} cache in {source.root}" for source in sources)
     if not (sources := [*sources, *map(opaque_source, opaque)]):
         places = ", ".join(map(str, usual_directories().values()))
         raise BadCache(f"there is no cache in {places}: run the workload first, or name its cache directory")

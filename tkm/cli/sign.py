@@ -1,5 +1,6 @@
 """`tkm sign`"""
 
+from tkm.cli import output
 from tkm.cli.keys import private_key
 from tkm.cli.session import Session
 from tkm.oci.signing.sign import sign
@@ -10,6 +11,6 @@ async def run(session: Session, ref: str, key: str) -> None:
     root = await repository.manifest()
     await sign(repository, root, signer)
     if session.wants_json:
-        session.json({"digest": root.digest, "signers": [str(signer.public)]})
+        output.json({"digest": root.digest, "signers": [str(signer.public)]})
     else:
         print(f"Signed {repository.reference.at(root.digest)} with {signer.public}.")

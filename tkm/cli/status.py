@@ -2,16 +2,15 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TypeVar
 
 from tkm._errors import TkmError
 from tkm.api import TritonKernelCache, TritonKernelCacheCluster, TritonKernelCacheNodeStatus
-from tkm.api._cache import AnyCache, CacheStatus, MissCounts, NodeCounts, PodCounts
+from tkm.api._cache import AnyCache, CacheStatus, NodeCounts, PodCounts, is_amiss
+from tkm.cli import output
 from tkm.cli.cluster import connected
 from tkm.cli.session import Session
-from tkm.kube import Client, Condition, Forbidden, NotFound, Resource
-
-R = TypeVar("R", bound=Resource)
+from tkm.kube import Client, Forbidden, Key, NotFound
+from tkm.kube._resource import R
 
 
 async def run(session: Session, namespace: str | None, kubeconfig: Path | None, context: str | None) -> None:
@@ -22,32 +21,17 @@ async def run(session: Session, namespace: str | None, kubeconfig: Path | None, 
         caches: list[AnyCache] = [*own, *(await _if_allowed(client, TritonKernelCacheCluster) or ())]
         nodes = await _if_allowed(client, TritonKernelCacheNodeStatus)
     if session.wants_json:
-        session.json(
-            {
-                "caches": [
-                    {
-                        "name": each.metadata.name,
-                        "namespace": each.metadata.namespace,
-                        "image": each.spec.cache_image,
-                        **(each.status.to_json() if each.status else {}),
-                    }
-                    for each in caches
-                ],
-                "nodes": None
-                if nodes is None
-                else [{"name": each.metadata.name, **each.status.to_json()} for each in nodes],
-            }
-        )
+        reports = [{"name": node.metadata.name, **node.status.to_json()} for node in nodes or ()]
+        output.json({"caches": list(map(_as_json, caches)), "nodes": None if nodes is None else reports})
         return
-    header = "NAMESPACE NAME READY DIGEST NODES PODS OUTDATED COLD COMPILED".split()
-    session.table(header, map(_row, caches))
+    output.table("NAMESPACE NAME READY DIGEST NODES PODS OUTDATED COLD COMPILED".split(), map(_row, caches))
     if nodes:
         print()
         kinds = Counter(", ".join(map(str, node.status.gpus)) or "none" for node in nodes)
-        session.table(("GPUS", "NODES"), sorted(kinds.items()))
-    if problems := [(cache.key, each.reason, each.message) for cache in caches for each in _problems(cache)]:
+        output.table(("GPUS", "NODES"), sorted(kinds.items()))
+    if problems := [problem for cache in caches for problem in _problems(cache)]:
         print()
-        session.table(("CACHE", "PROBLEM", "MESSAGE"), dict.fromkeys(problems))
+        output.table(("CACHE", "PROBLEM", "MESSAGE"), dict.fromkeys(problems))
 
 
 async def _if_allowed(client: Client, kind: type[R]) -> list[R] | None:
@@ -60,33 +44,29 @@ async def _if_allowed(client: Client, kind: type[R]) -> list[R] | None:
         raise TkmError("TKM is not installed in this cluster: check kubectl's context") from None
 
 
+def _as_json(cache: AnyCache) -> dict[str, object]:
+    about = {"name": cache.metadata.name, "namespace": cache.metadata.namespace, "image": cache.spec.cache_image}
+    return {**about, **(cache.status.to_json() if cache.status else {})}
+
+
 def _row(cache: AnyCache) -> list[object]:
     status = cache.status or CacheStatus()
-    nodes, pods, ready = (
-        status.nodes or NodeCounts(),
-        status.pods or PodCounts(),
-        cache.condition("Ready"),
-    )
-    about = (
+    nodes = status.nodes or NodeCounts()
+    pods = status.pods or PodCounts()
+    ready = cache.condition("Ready")
+    return [
         cache.metadata.namespace or "(cluster)",
         cache.metadata.name,
         ready and ready.status,
-        (status.digest or "")[7:19],
-    )
-    return [
-        *about,
+        (status.digest or "").removeprefix("sha256:")[:12],
         f"{nodes.ready}/{nodes.total}",
         pods.using,
         pods.outdated,
         pods.cold,
-        (status.misses or MissCounts()).compiled,
+        status.misses.compiled if status.misses else 0,
     ]
 
 
-def _problems(cache: AnyCache) -> list[Condition]:
+def _problems(cache: AnyCache) -> list[tuple[Key, str, str]]:
     conditions = cache.status.conditions if cache.status else ()
-    return [
-        each
-        for each in conditions
-        if each.holds == (each.type == "Degraded") and each.reason not in ("NotRequired", "NotResolved")
-    ]
+    return [(cache.key, each.reason, each.message) for each in conditions if is_amiss(each)]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tkm.cli import output
 from tkm.cli.keys import signers
 from tkm.cli.session import BadUsage, Session
 from tkm.oci.signing.verify import verify
@@ -14,6 +15,6 @@ async def run(session: Session, ref: str, **named: Any) -> None:
     digest = (await repository.manifest()).digest
     signed = [str(signer) for signer in await verify(repository, digest, [wanted])]
     if session.wants_json:
-        session.json({"digest": digest, "signers": signed})
+        output.json({"digest": digest, "signers": signed})
     else:
         print(f"{repository.reference.at(digest)} is signed by {' and '.join(signed)}.")

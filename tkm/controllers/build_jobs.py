@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tkm._duration import seconds
 from tkm._text import printable
 from tkm.api._build import TritonKernelCacheBuild as Build
 from tkm.api._core import ContainerStatus, Ended, PodStatus
-from tkm.api._duration import seconds
 from tkm.api._names import bounded_name
 from tkm.kube import Condition, Model, ObjectMeta, Resource, find_condition
 from tkm.pods.placement import Json

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
-from tkm.api._cache import AnyCache, CacheStatus, NodeCounts, RevisionSummary, TreeSummary
+from tkm.api._cache import AnyCache, CacheStatus, NodeCounts, RevisionSummary, TreeSummary, is_amiss
 from tkm.api._names import delivery_name
 from tkm.api._node_status import CacheOnNode
 from tkm.controllers.fleet import Fleet
@@ -13,6 +13,8 @@ from tkm.controllers.usage import Use, add_up
 from tkm.kube import Condition, stamp_conditions
 
 _NODES_NAMED = 3
+_UNREMARKABLE = ("Pulling", "Resolving", "NodesFailed")
+"""The first two pass by themselves, and Degraded tells of the last."""
 
 
 def status_of(cache: AnyCache, resolution: Resolution, fleet: Fleet, uses: Iterable[Use]) -> CacheStatus:
@@ -109,13 +111,10 @@ def news(before: CacheStatus | None, after: CacheStatus) -> list[tuple[str, str,
             continue
         if condition.type == "Ready" and condition.holds:
             events.append(("Ready", condition.message, False))
-        elif condition.holds == (condition.type == "Degraded") and condition.reason not in _UNREMARKABLE:
+        elif is_amiss(condition) and condition.reason not in _UNREMARKABLE:
             events.append((condition.reason, condition.message, True))
     return list(dict.fromkeys(events))
 
 
 def _reasons(status: CacheStatus) -> set[tuple[str, str]]:
     return {(condition.type, condition.reason) for condition in status.conditions}
-
-
-_UNREMARKABLE = ("Pulling", "Resolving", "NotRequired", "NotResolved", "NodesFailed")

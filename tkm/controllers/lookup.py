@@ -12,7 +12,7 @@ from tkm.images.describe import describe
 from tkm.images.fetch import Fetcher
 from tkm.oci.client import Registries
 from tkm.oci.errors import AccessDenied, ImageNotFound
-from tkm.oci.manifests import Descriptor, RawManifest
+from tkm.oci.manifests import RawManifest
 from tkm.oci.reference import Reference
 from tkm.oci.repository import Repository
 from tkm.oci.signing.verify import verify
@@ -58,7 +58,7 @@ class Lookup:
         bare = await self._verified(Revision(repository=name, digest=self.digest, variants=()), requirement)
         image = await describe(Fetcher(self.repository), self.root)
         for layer in {layer for variant in image.variants for layer in variant.layers}:
-            await self.repository.check_access(Descriptor(digest=layer.digest, size=layer.size))
+            await self.repository.check_access(layer.descriptor)
         return bare.model_copy(update={"variants": image.variants, "warnings": image.warnings})
 
     async def rechecked(self, revision: Revision, requirement: Requirement) -> Revision:

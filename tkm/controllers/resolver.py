@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
+from tkm._duration import seconds
 from tkm._errors import TkmError
 from tkm._waiting import cancel_all
 from tkm.api._cache import AnyCache
 from tkm.api._delivery import Revision
-from tkm.api._duration import seconds
 from tkm.controllers.lookup import Lookup
 from tkm.controllers.metrics import OperatorMetrics
 from tkm.controllers.pull_secrets import Login, PullSecrets

@@ -14,7 +14,6 @@ from tkm.caches.misses import Findings, Watch
 from tkm.caches.shipment import Shipment
 from tkm.helper.workplace import Workplace
 from tkm.images.fetch import Fetcher
-from tkm.images.model import Blob, Variant
 from tkm.images.native import PackedTree
 from tkm.images.pull import TreeToPull, pull
 from tkm.images.push import Packing, push_index, push_trees, trees_in
@@ -121,9 +120,7 @@ async def _joined(workplace: Workplace, repository: Repository, first: PackedTre
         return first
     if not kind.mergeable or any(each.tree.built_for != tree.built_for for each in others):
         raise SameTarget(f"two targets compiled different {tree.name} caches for {first.target}: keep one of them")
-    variants = [
-        Variant(each.target, tree, (Blob(each.layer.digest, each.layer.size),), tree.name) for each in (first, *others)
-    ]
+    variants = [each.variant for each in (first, *others)]
     directory = workplace.scratch / first.layer.digest
     await pull(Fetcher(repository), [TreeToPull(variants, "", "/")], directory)
     local = read_trees([Source(tree.name, kind, tree.env, directory)], [], first.target)

@@ -4,9 +4,8 @@ import asyncio
 from pathlib import Path
 
 from tkm._errors import TkmError
-from tkm.agent.gpus.inventory import discover
+from tkm.agent.gpus.inventory import host_with
 from tkm.caches.kinds import KINDS
-from tkm.caches.targets import host_cpu, parse_gpu
 from tkm.helper.workplace import Workplace
 from tkm.images.choose import Host, NoFit, of_tree
 from tkm.images.describe import describe
@@ -37,13 +36,14 @@ async def deliver(workplace: Workplace) -> Outcome:
 
 async def _pull_all(workplace: Workplace) -> Outcome:
     plan, fetcher = workplace.plan, Fetcher(await workplace.open())
-    host = Host((parse_gpu(plan.gpu),), host_cpu()) if plan.gpu else discover().host
+    host = host_with([plan.gpu] if plan.gpu else [])
     image = await describe(fetcher)
     given: list[Variant] = []
     misfit = None
     for place in (place for place in plan.places if place.tree in image.tree_names):
+        offered = of_tree(image.variants, place.tree)
         try:
-            variants = _choose(host, of_tree(image.variants, place.tree))
+            variants = _best_guess(host, offered) if host.lacks_gpu_for(offered) else host.choose(offered, None)
         except NoFit as error:
             misfit = error
         else:
@@ -61,10 +61,8 @@ async def _pull_all(workplace: Workplace) -> Outcome:
     )
 
 
-def _choose(host: Host, variants: list[Variant]) -> list[Variant]:
+def _best_guess(host: Host, variants: list[Variant]) -> list[Variant]:
     """Where the GPU cannot be seen from here, it takes all that can share a directory, or the only one there is."""
-    if host.gpus or host.best(variants, None):
-        return host.choose(variants, None)
     runnable = {each.layers: each for each in variants if each.target.cpu_arch in (None, host.cpu)}
     if len(runnable) == 1 or (runnable and KINDS[variants[0].tree.kind].mergeable):
         return list(runnable.values())

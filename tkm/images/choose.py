@@ -40,6 +40,9 @@ class Host:
 
         return max((each for each in variants if self.misfit(each, gpu) is None), key=specificity, default=None)
 
+    def lacks_gpu_for(self, variants: Iterable[Variant]) -> bool:
+        return not self.gpus and self.best(variants, None) is None
+
     def wanted(self, variants: Sequence[Variant]) -> list[Variant]:
         """For each tree and each GPU, the best variant."""
         picks = (

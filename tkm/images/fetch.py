@@ -9,7 +9,6 @@ from typing import BinaryIO
 
 from tkm.caches.kinds import KINDS
 from tkm.images.model import Blob, Variant
-from tkm.oci.manifests import Descriptor
 from tkm.oci.repository import Progress, Repository
 from tkm.oci.unpack import Unpacker
 
@@ -49,7 +48,7 @@ class Fetcher:
             if (spool := self._kept.get(layer)) is None:
                 spool = await asyncio.to_thread(_spool_in, scratch)
                 (self._keep_until or stack).enter_context(spool)
-                await self.repository.download(Descriptor(digest=layer.digest, size=layer.size), spool, self.progress)
+                await self.repository.download(layer.descriptor, spool, self.progress)
                 if self._keep_until:
                     self._kept[layer] = spool
             yield spool

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tkm._files import remove_tree
+from tkm._text import listed
 from tkm.caches.kind import BadCache
 from tkm.caches.kinds import KINDS
 from tkm.caches.local import NoTarget, Source, read_trees
@@ -37,7 +38,7 @@ async def variants_of(fetcher: Fetcher, manifest: Manifest, warnings: list[str])
     kind = next((kind for kind in MCV_KINDS if label(kind, "summary") in labels), None)
     if kind is None:
         return []
-    layers = tuple(Blob(layer.digest, layer.size) for layer in manifest.layers or ())
+    layers = tuple(Blob.of(layer) for layer in manifest.layers or ())
     limits = fetcher.repository.limits
     too_large = LimitExceeded("the image is in mcv's format, and over the limit mcvBytes: repack it with `tkm push`")
     if sum(layer.size for layer in layers) > limits.mcv_bytes:
@@ -68,7 +69,7 @@ def _survey(source: Source, labelled: list[Target], warnings: list[str]) -> list
             if not labelled:
                 raise BadImage("neither the image's label nor its content names a target") from None
             trees = [tree for target in labelled[:8] for tree in read_trees([source], noticed, target)]
-            warnings.append(f"only the label says that the image is for {_listed(labelled)}, and mcv may have guessed")
+            warnings.append(f"only the label says that the image is for {listed(labelled)}, and mcv may have guessed")
         found = [(tree.target, summarise(tree)) for tree in trees]
     except BadCache as error:
         raise BadImage(as_in_image(error)) from None
@@ -77,14 +78,10 @@ def _survey(source: Source, labelled: list[Target], warnings: list[str]) -> list
     read = [target.architecture for target, _ in found]
     if labelled and set(labelled) != set(read):
         warnings.append(
-            f"the image's label says {_listed(labelled)}, but it was compiled for {_listed(read)}: the content counts"
+            f"the image's label says {listed(labelled)}, but it was compiled for {listed(read)}: the content counts"
         )
     warnings += map(as_in_image, noticed)
     return found
-
-
-def _listed(targets: list[Target]) -> str:
-    return " and ".join(sorted(set(map(str, targets)))[:8])
 
 
 async def _labels(fetcher: Fetcher, manifest: Manifest) -> dict[str, Any]:

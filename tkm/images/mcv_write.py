@@ -13,8 +13,9 @@ from tkm._files import read_small
 from tkm.caches import vllm
 from tkm.caches.local import LocalTree
 from tkm.caches.targets import host_cpu
-from tkm.images.contents import members_of
+from tkm.images.contents import members_of, summarise
 from tkm.images.mcv_read import MCV_KINDS, label, prefix
+from tkm.images.model import Blob, Variant
 from tkm.images.push import Packing
 from tkm.oci.compression import gzip_compressing
 from tkm.oci.manifests import (
@@ -34,8 +35,10 @@ _LOCATIONS = {"triton": "/cache", "vllm": "/home/kserve/.cache/vllm"}
 _IN_RANK = re.compile(r"/(rank_[^/]+)/(?:([^/]+)/)?(artifact_[^/]+|model$)")
 
 
-async def push_mcv(repository: Repository, trees: Sequence[LocalTree], packing: Packing) -> RawManifest:
-    """By digest alone."""
+async def push_mcv(
+    repository: Repository, trees: Sequence[LocalTree], packing: Packing
+) -> tuple[RawManifest, list[Variant]]:
+    """By digest alone. It also gives what a reader will find there, which takes a download to learn otherwise."""
     kind, *others = sorted({tree.source.kind.name for tree in trees})
     if others or kind not in MCV_KINDS:
         held = " and ".join([kind, *others])
@@ -62,7 +65,11 @@ async def push_mcv(repository: Repository, trees: Sequence[LocalTree], packing: 
     await repository.put_blob(described := Descriptor.of(DOCKER_CONFIG, config), config)
     manifest = Manifest(media_type=DOCKER_MANIFEST, config=described, layers=(layer.descriptor,)).encode()
     await repository.put_manifest(manifest)
-    return manifest
+    layers = (Blob.of(layer.descriptor),)
+    return manifest, [
+        Variant(tree.target, summarise(tree, members_of(tree, "", packing.strip)), layers, prefix(kind))
+        for tree in trees
+    ]
 
 
 def _contents(kind: str, trees: Sequence[LocalTree], strip: bool) -> tuple[list[Member], dict[str, str]]:

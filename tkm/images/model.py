@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.alias_generators import to_camel
 
 from tkm.caches.targets import Target
+from tkm.oci.manifests import Descriptor
 
 T = TypeVar("T")
 
@@ -52,6 +53,14 @@ class Blob:
     size: int
     """Its bytes, compressed."""
 
+    @classmethod
+    def of(cls, layer: Descriptor) -> Self:
+        return cls(layer.digest, layer.size)
+
+    @property
+    def descriptor(self) -> Descriptor:
+        return Descriptor(digest=self.digest, size=self.size)
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -70,10 +79,6 @@ class Image:
     digest: str
     variants: tuple[Variant, ...]
     warnings: tuple[str, ...] = ()
-
-    @property
-    def targets(self) -> tuple[Target, ...]:
-        return tuple(dict.fromkeys(variant.target for variant in self.variants))
 
     @property
     def tree_names(self) -> tuple[str, ...]:

@@ -31,6 +31,10 @@ class PackedTree:
     layer: Descriptor
     diff_id: str
 
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.target, self.tree, (Blob.of(self.layer),), self.tree.name)
+
 
 def is_native(manifest: Manifest) -> bool:
     version = manifest.annotation(_FORMAT)
@@ -56,7 +60,7 @@ def variants_of(manifest: Manifest) -> list[Variant]:
             raise BadImage(f"the image names a variable {tree.env[:40]!r}, which is not a valid name")
     if any(len(canonical_json(to_json(part))) > 2048 for part in (target, *(tree for tree, _ in trees))):
         raise BadImage("the image's io.tkm annotations are longer than any real ones")
-    return [Variant(target, tree, (Blob(layer.digest, layer.size),), tree.name) for tree, layer in trees]
+    return [Variant(target, tree, (Blob.of(layer),), tree.name) for tree, layer in trees]
 
 
 def packed_trees(manifest: Manifest, config: bytes) -> list[PackedTree]:

@@ -28,43 +28,48 @@ class TreeToPull:
 
 
 async def pull(
-    fetcher: Fetcher,
-    placements: Sequence[TreeToPull],
-    destination: Path,
-    *,
-    open_to_all: bool = False,
+    fetcher: Fetcher, trees: Sequence[TreeToPull], destination: Path, *, open_to_all: bool = False
 ) -> list[Path]:
     """All is fetched and checked before `destination` changes. What is there stays, unless it was cut short.
 
     Gives the files that stayed although the image has other content for them, where that may matter.
     """
     with _staging(destination) as staging:
+        is_in_use = os.listdir(destination) != [staging.name]
         ready: dict[Path, tuple[Path, Kind]] = {}
-        for placement in placements:
-            for variant in placement.variants:
-                tree = staging / str(len(ready))
-                tree.mkdir()
+        for tree in trees:
+            for variant in tree.variants:
+                kind, home = KINDS[variant.tree.kind], destination / tree.subdirectory
+                (staged := staging / str(len(ready))).mkdir()
                 if open_to_all:
-                    tree.chmod(0o777)
-                await fetcher.fetch(variant, tree, open_to_all=open_to_all)
-                ready[tree] = destination / placement.subdirectory, KINDS[variant.tree.kind]
-                await asyncio.to_thread(_relocate, tree, *ready[tree], placement.location)
+                    staged.chmod(0o777)
+                await fetcher.fetch(variant, staged, open_to_all=open_to_all)
+                await asyncio.to_thread(_relocate, staged, kind, tree.location)
+                if is_in_use:
+                    await asyncio.to_thread(_combine, staged, home, kind, tree.location)
+                ready[staged] = home, kind
         return _move_in(ready)
 
 
-def _relocate(tree: Path, destination: Path, kind: Kind, location: str) -> None:
-    def replace(path: str, content: bytes) -> None:
-        mode = (tree / path).stat().st_mode
-        write_atomically(tree / path, content)  # not in place, as it may be linked to its twins
-        (tree / path).chmod(mode)
+def _relocate(staged: Path, kind: Kind, location: str) -> None:
+    for path, content in relocated_files(kind, staged, location):
+        _replace(staged / path, content)
 
-    for path, content in relocated_files(kind, tree, location):
-        replace(path, content)
-    for path, _ in list(walk_files(tree)):
-        if kind.rewrites(path) and (destination / path).is_file():
-            directory = path.rpartition("/")[0]
-            beside = {each for root in (tree, destination) for each, _ in walk_files(root, directory)}
-            replace(path, kind.combine(path, read_small(destination / path), read_small(tree / path), location, beside))
+
+def _combine(staged: Path, home: Path, kind: Kind, location: str) -> None:
+    """A file that lists others must also list those that are at home already."""
+    for path in [path for path, _ in walk_files(staged) if kind.rewrites(path) and (home / path).is_file()]:
+        directory = path.rpartition("/")[0]
+        beside = {each for root in (staged, home) for each, _ in walk_files(root, directory)}
+        _replace(
+            staged / path, kind.combine(path, read_small(home / path), read_small(staged / path), location, beside)
+        )
+
+
+def _replace(file: Path, content: bytes) -> None:
+    mode = file.stat().st_mode
+    write_atomically(file, content)  # not in place, as it may be linked to its twins
+    file.chmod(mode)
 
 
 def _is_cut_short(held: Path, whole: Path) -> bool:

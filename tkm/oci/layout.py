@@ -8,7 +8,7 @@ from pathlib import Path
 from tkm._files import write_atomically
 from tkm.oci.errors import BadImage, BadReference, ImageNotFound, LimitExceeded
 from tkm.oci.manifests import INDEX, Descriptor, Manifest, RawManifest
-from tkm.oci.repository import Progress, Repository
+from tkm.oci.repository import Repository
 
 _TAG = "org.opencontainers.image.ref.name"
 
@@ -18,10 +18,8 @@ class Layout(Repository):
     def _root(self) -> Path:
         return Path(self.reference.repository)
 
-    async def put_blob(self, blob: Descriptor, content: bytes | Path, progress: Progress | None = None) -> None:
+    async def put_blob(self, blob: Descriptor, content: bytes | Path) -> None:
         await asyncio.to_thread(self._store, blob.digest, content)
-        if progress:
-            progress(blob.size)
 
     async def _manifest(self, version: str | None) -> bytes:
         digest = version or self.reference.digest

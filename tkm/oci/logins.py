@@ -100,7 +100,7 @@ async def _ask_provider(provider: Provider, reference: Reference) -> tuple[float
         answer = json.loads(b"" if status else output)
         entries = matching(answer.get("auth") or {}, reference)
         stated = re.fullmatch(r"(?:0m)?([\d.]+)(m?s)", str(answer.get("cacheDuration")))
-        seconds = float(stated[1]) * (stated[2] == "s") if stated else _LONGEST_CACHED
+        seconds = _LONGEST_CACHED if not stated else float(stated[1]) / (1000 if stated[2] == "ms" else 1)
         return time.monotonic() + min(seconds, _LONGEST_CACHED), parse_entry(entries[0]) if entries else None
     except (ValueError, AttributeError, TypeError, BadCredentials):
         how = f"exited with {status}" if status else "gave no CredentialProviderResponse"

@@ -36,21 +36,22 @@ class _Document(BaseModel):
         frozen=True, alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, extra="allow"
     )
 
+    annotations: dict[str, str] | None = None
+
+    def annotation(self, name: str) -> str | None:
+        return (self.annotations or {}).get(name)
+
 
 class Descriptor(_Document):
     media_type: str = ""
     digest: Annotated[str, Field(pattern=f"^{DIGEST}$")]
     size: Annotated[int, Field(ge=0)]
-    annotations: dict[str, str] | None = None
     platform: dict[str, Any] | None = None
     artifact_type: str | None = None
 
     @classmethod
     def of(cls, media_type: str, content: bytes) -> Self:
         return cls(media_type=media_type, digest=digest_of(content), size=len(content))
-
-    def annotation(self, name: str) -> str | None:
-        return (self.annotations or {}).get(name)
 
 
 class Manifest(_Document):
@@ -63,10 +64,6 @@ class Manifest(_Document):
     layers: tuple[Descriptor, ...] | None = None
     manifests: tuple[Descriptor, ...] | None = None
     subject: Descriptor | None = None
-    annotations: dict[str, str] | None = None
-
-    def annotation(self, name: str) -> str | None:
-        return (self.annotations or {}).get(name)
 
     def encode(self) -> "RawManifest":
         return RawManifest(canonical_json(self.model_dump(mode="json", exclude_none=True)))

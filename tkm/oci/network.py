@@ -1,9 +1,7 @@
 """HTTP to registries: TLS or not, proxies, retries, and redirects that cannot be turned against this host."""
 
 import asyncio
-import ipaddress
 import random
-import socket
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +9,6 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import aiohttp
 from yarl import URL
@@ -20,6 +17,7 @@ from tkm import __version__
 from tkm._errors import TkmError
 from tkm._proxy import is_loopback, proxy_for
 from tkm._text import decode
+from tkm.oci.addresses import LocalAddress, guarded_socket, names_local_address
 from tkm.oci.errors import RegistryRefused, RegistryUnavailable
 
 Body = bytes | Callable[[], AsyncIterator[bytes]] | None
@@ -58,34 +56,6 @@ class NetworkOptions:
 
 def _unindented(pem: str) -> str:
     return "\n".join(line.strip() for line in pem.encode("ascii", "ignore").decode().splitlines())
-
-
-def is_local_address(host: str) -> bool:
-    """Whether an IP address is this host's own, or its link's, where clouds serve their credentials."""
-    address = ipaddress.ip_address(host.partition("%")[0])
-    address = getattr(address, "ipv4_mapped", None) or address
-    return (
-        address.is_loopback
-        or address.is_link_local
-        or address.is_unspecified
-        or address in ipaddress.ip_network("fd00:ec2::/32")  # AWS's metadata service over IPv6
-    )
-
-
-class _LocalAddress(OSError):
-    pass
-
-
-def _guarded_socket(info: Any) -> socket.socket:
-    """Judges the very address that is dialled, so that no spelling or DNS answer gets round it."""
-    family, kind, protocol, _, address = info
-    try:
-        refused = is_local_address(address[0])
-    except ValueError:
-        refused = True
-    if refused:
-        raise _LocalAddress(0, "a loopback or link-local address")
-    return socket.socket(family, kind, protocol)
 
 
 class Network:
@@ -161,7 +131,7 @@ class Network:
             raise RegistryRefused(f"{registry} pointed to {url.scheme}://{url.host}, which is not HTTPS")
         foreign, proxy = url.host != URL(f"//{registry}").host, proxy_for(str(url))
         refusal = RegistryRefused(f"{registry} pointed to {url.host}, a loopback or link-local address")
-        if foreign and proxy and _names_local_address(url.host or ""):  # the proxy resolves names, not we
+        if foreign and proxy and names_local_address(url.host or ""):  # the proxy resolves names, not we
             raise refusal
         try:
             return await self._session(guarded=foreign and not proxy).request(
@@ -174,7 +144,7 @@ class Network:
                 allow_redirects=False,
             )
         except aiohttp.ClientConnectorError as error:
-            if isinstance(error.os_error, _LocalAddress) or "link-local" in str(error.os_error):
+            if isinstance(error.os_error, LocalAddress) or "link-local" in str(error.os_error):
                 raise refusal from None
             raise
 
@@ -184,7 +154,7 @@ class Network:
     def _session(self, guarded: bool) -> aiohttp.ClientSession:
         if guarded not in self._sessions:
             self._sessions[guarded] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(socket_factory=_guarded_socket if guarded else None),
+                connector=aiohttp.TCPConnector(socket_factory=guarded_socket if guarded else None),
                 headers={"User-Agent": f"tkm/{__version__}", "Accept-Encoding": "identity"},
                 timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=self.options.read_timeout),
                 cookie_jar=aiohttp.DummyCookieJar(),
@@ -194,13 +164,6 @@ class Network:
                 max_line_size=1 << 16,
             )
         return self._sessions[guarded]
-
-
-def _names_local_address(host: str) -> bool:
-    try:
-        return is_local_address(host if ":" in host else socket.inet_ntoa(socket.inet_aton(host)))
-    except (OSError, ValueError):
-        return is_loopback(host)
 
 
 def locate(response: aiohttp.ClientResponse, location: str | None = None) -> URL:

@@ -16,7 +16,7 @@ from tkm.oci.limits import Limits
 from tkm.oci.manifests import INDEX, MANIFEST_TYPES, Descriptor, RawManifest
 from tkm.oci.network import Body, Network, describe, locate, read_limited
 from tkm.oci.reference import DOCKER_HUB, Reference
-from tkm.oci.repository import Progress, Repository
+from tkm.oci.repository import Repository
 
 # With less than all four, some registries answer 404, or convert the manifest and so change its digest.
 _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
@@ -64,20 +64,16 @@ class RegistryRepository(Repository):
         # What was signed before the registry had this API is still under the fallback tag.
         return list({entry.digest: entry for entry in (*found, *await super().referrers(digest))}.values())
 
-    async def put_blob(self, blob: Descriptor, content: bytes | Path, progress: Progress | None = None) -> None:
+    async def put_blob(self, blob: Descriptor, content: bytes | Path) -> None:
         async def stream() -> AsyncIterator[bytes]:
             assert isinstance(content, Path)
             with content.open("rb") as file:
                 while chunk := await asyncio.to_thread(file.read, 1 << 20):
                     yield chunk
-                    if progress:
-                        progress(len(chunk))
 
         self._actions = "pull,push"
         async with await self._request("HEAD", f"blobs/{blob.digest}") as existing:
             if existing.status == 200:
-                if progress:
-                    progress(blob.size)
                 return
         async with await self._expect("POST", "blobs/uploads/", self.reference.name) as started:
             upload = locate(started)

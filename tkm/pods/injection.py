@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from tkm._duration import seconds
 from tkm._errors import TkmError
 from tkm.api._cache import AnyCache
 from tkm.api._delivery import DeliverySpec
-from tkm.api._duration import seconds
 from tkm.api._names import CSI_DRIVER, GPU_ANNOTATION
 from tkm.caches.targets import parse_gpu
 from tkm.kube import parse_quantity

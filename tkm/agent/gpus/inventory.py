@@ -54,6 +54,11 @@ def discover(node: Node | None = None, simulate: Sequence[str] = ()) -> Discover
     return Discovery(host, ", ".join(found)) if found else Discovery(host, None, "; ".join(problems) or "none is there")
 
 
+def host_with(gpus: Sequence[str]) -> Host:
+    """Blocks. With none named, this host's own."""
+    return Host(tuple(dict.fromkeys(map(parse_gpu, gpus))), host_cpu()) if gpus else discover().host
+
+
 class Inventory:
     """The driver often arrives after the agent, so finding nothing is never final."""
 
