@@ -46,7 +46,8 @@ def draw(results):
         y += ROW
         shapes.append(f'<text x="16" y="{y}" font-weight="600">{escape(title)}</text>')
         for label, value in bars.items():
-            y, length = y + ROW, max(2, round(LONGEST * value / max(bars.values())))
+            y = y + ROW
+            length = max(2, round(LONGEST * value / max(bars.values())))
             colour = OURS if "TKM" in label else THEIRS
             shapes += [
                 f'<text x="{LABELS - 10}" y="{y}" text-anchor="end">{escape(label, quote=False)}</text>',

@@ -33,7 +33,10 @@ class SimulatedNode:
     """It has the agent's four watches. A pull takes a second, and fetches nothing."""
 
     def __init__(self, client, name, fleet):
-        self.manager, self._fleet, self._news, self._pulled = Manager(client, sync_timeout=None), fleet, Trigger(), {}
+        self.manager = Manager(client, sync_timeout=None)
+        self._fleet = fleet
+        self._news = Trigger()
+        self._pulled = {}
         self._deliveries = self.manager.informer(TritonKernelCacheDelivery)
         self._deliveries.subscribe(lambda _: self._news.fire())
         self.manager.add(reporter(name, self._report, self._news))
@@ -58,7 +61,10 @@ class SimulatedNode:
 
 class Fleet:
     def __init__(self, plane, client, registry):
-        self.plane, self.client, self.registry, self.events = plane, client, registry, Counter()
+        self.plane = plane
+        self.client = client
+        self.registry = registry
+        self.events = Counter()
         self.tasks = []
 
     async def stop(self):
@@ -83,7 +89,8 @@ class Fleet:
 
     async def writes(self):
         """By the server's own count."""
-        exposition, counts = await asyncio.to_thread(self.plane.kubectl, "get", "--raw", "/metrics"), Counter()
+        exposition = await asyncio.to_thread(self.plane.kubectl, "get", "--raw", "/metrics")
+        counts = Counter()
         lines = "\n".join(line for line in exposition.splitlines() if line.startswith("apiserver_request_total"))
         for family in text_string_to_metric_families(lines):
             for sample in family.samples:
@@ -165,7 +172,8 @@ class Reports(Resource, api_version="tkm.io/v1alpha1", kind="TritonKernelCacheNo
 
 async def at_size(nodes, caches):
     async with contextlib.AsyncExitStack() as stack:
-        home, plane = Path(stack.enter_context(tempfile.TemporaryDirectory())), stack.enter_context(ControlPlane())
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        plane = stack.enter_context(ControlPlane())
         plane.install_crds(CRDS)
         registry = stack.enter_context(crane_registry(home / "registry"))
         operator = stack.enter_context(Operator(home / "operator", plane.kubeconfig, ["--leader-elect"]))

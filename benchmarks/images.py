@@ -91,7 +91,8 @@ def distinct_kernels():
 def at_size(files, registry, kernels, scratch):
     """Copies of a real kernel's entry, whose files average 20 kB of hex digits that never repeat."""
     model = {path.name: path.read_bytes() for path in next(kernels.glob("*/softmax.cubin")).parent.iterdir()}
-    noise, share = random.Random(0), 20_000 * len(model) // (len(model) - 2)
+    noise = random.Random(0)
+    share = 20_000 * len(model) // (len(model) - 2)
     for number in range(files // len(model)):
         (entry := scratch / f"source/{number:052}").mkdir(parents=True)
         for name, content in model.items():

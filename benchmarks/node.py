@@ -109,7 +109,8 @@ async def measure(home, plane, client, registry, stack):
 
 async def main():
     async with contextlib.AsyncExitStack() as stack:
-        home, plane = Path(stack.enter_context(tempfile.TemporaryDirectory())), stack.enter_context(ControlPlane())
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        plane = stack.enter_context(ControlPlane())
         plane.install_crds(CRDS)
         registry = stack.enter_context(crane_registry(home / "registry"))
         stack.enter_context(Operator(home / "operator", plane.kubeconfig))

@@ -44,7 +44,8 @@ def workload_image(cluster):
 
 @pytest.fixture(scope="session")
 def cuda_cache(cluster, workload_image):
-    builder, image = Tenant(cluster, "tkm-e2e-builder", workload_image), f"{cluster.registry}/kernels:cuda"
+    builder = Tenant(cluster, "tkm-e2e-builder", workload_image)
+    image = f"{cluster.registry}/kernels:cuda"
     builder.push_cache("builder", image)
     cluster.kubectl("delete", "namespace", builder.name, "--wait=false")
     return image

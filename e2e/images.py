@@ -49,8 +49,10 @@ def build():
     if not run(*BUILDAH, "images", "--quiet", f"--filter=reference={BASE}"):
         build_base()
     flags = build_flags()
-    triton, recipe = f"triton=={version('triton')}", ROOT / "e2e/workload.Dockerfile"
-    stamp, wanted = CACHE / "workload.stamp", hashlib.sha256(recipe.read_bytes() + triton.encode()).hexdigest()
+    triton = f"triton=={version('triton')}"
+    recipe = ROOT / "e2e/workload.Dockerfile"
+    stamp = CACHE / "workload.stamp"
+    wanted = hashlib.sha256(recipe.read_bytes() + triton.encode()).hexdigest()
     if not stamp.exists() or stamp.read_text() != wanted:
         print("Building the workload's image", flush=True)
         arguments = [f"--build-arg=BASE_IMAGE={BASE}", f"--build-arg=TRITON={triton}"]
@@ -58,7 +60,8 @@ def build():
         export("workload")
         stamp.write_text(wanted)
     print("Building the Dockerfile", flush=True)
-    tool, flags = f"CONTAINER_TOOL={' '.join(BUILDAH)}", f"BUILD_FLAGS=--layers {' '.join(flags)}"
+    tool = f"CONTAINER_TOOL={' '.join(BUILDAH)}"
+    flags = f"BUILD_FLAGS=--layers {' '.join(flags)}"
     run("make", "docker-build", "IMG=tkm", f"BASE_IMAGE={BASE}", tool, flags)
     export("tkm")
     export("base", BASE)

@@ -18,7 +18,8 @@ class Node:
     def __init__(self, home, number, label, kubeconfig, registry, ca_file):
         self.name = f"node-{number}"
         self.home, self._label = home / self.name, label
-        self._address, pods = f"10.99.0.{10 + number}", f"10.244.{number}.0/24"
+        self._address = f"10.99.0.{10 + number}"
+        pods = f"10.244.{number}.0/24"
         for directory in ("var-lib", "cni"):
             (self.home / directory).mkdir(parents=True)
 

@@ -26,7 +26,8 @@ def test_the_pod_of_a_labelled_job_hits(cluster, tenant, cuda_cache):
 def test_a_deployment_rolled_forward_and_back_is_warm_throughout(cluster, tenant):
     shapes = {"v1": "0", "v2": "1"}
     for version, shape in shapes.items():
-        image, cache = cluster.push_image("workload", f"workload:{version}"), f"{cluster.registry}/rolled:{version}"
+        image = cluster.push_image("workload", f"workload:{version}")
+        cache = f"{cluster.registry}/rolled:{version}"
         tenant.push_cache(f"builder-{version}", cache, shape, ["--for", image])
         tenant.cache(cache)
         assert tenant.compile(tenant.labelled("app", cluster.cuda_node, image), shapes=shape).all_hit

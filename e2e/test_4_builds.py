@@ -34,7 +34,8 @@ def status_when(tenant, holds):
 
 
 def test_one_build_makes_a_signed_cache_that_hits_on_both_kinds_of_gpu(cluster, tenant, tmp_path):
-    gpus, cosign = {"cuda:90": cluster.cuda_node, "hip:gfx942": cluster.hip_node}, Cosign(tmp_path / "cosign")
+    gpus = {"cuda:90": cluster.cuda_node, "hip:gfx942": cluster.hip_node}
+    cosign = Cosign(tmp_path / "cosign")
     cosign.set_up()
     key = f"--from-file=cosign.key={cosign.key()}", f"--from-literal=cosign.password={PASSWORD}"
     tenant.kubectl("create", "secret", "generic", "cosign", *key)

@@ -49,20 +49,21 @@ def _leads(operator):
 
 class Chaos:
     def __init__(self, seed):
-        self.dice, self.volumes, self.tally = random.Random(seed), {}, Counter()
+        self.dice = random.Random(seed)
+        self.volumes = {}
+        self.tally = Counter()
         self.allowed = {tenant: [{}, *(content_of(tenant, version) for version in SIGNED)] for tenant in TENANTS}
         self.between_calls = asyncio.Lock()
 
     async def set_up(self, stack):
-        self.home, self.plane = (
-            Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tkm-"))),
-            stack.enter_context(ControlPlane()),
-        )
+        self.home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tkm-")))
+        self.plane = stack.enter_context(ControlPlane())
         self.plane.install_crds(CRDS)
         self.client = await stack.enter_async_context(self.plane.client())
         registry = stack.enter_context(crane_registry(self.home / "registry"))
         self.proxy = stack.enter_context(FaultProxy(f"http://{registry}"))
-        key, self.digests = parse_private_key(issue("signer").key.decode(), ""), {}
+        key = parse_private_key(issue("signer").key.decode(), "")
+        self.digests = {}
         encoded = base64.b64encode(key.public.der).decode()
         self.signer = {"publicKey": f"-----BEGIN PUBLIC KEY-----\n{encoded}\n-----END PUBLIC KEY-----"}
         for tenant in TENANTS:
@@ -87,7 +88,8 @@ class Chaos:
     # What users and the kubelet do.
 
     async def change_a_cache(self, tenant=None, version=None):
-        tenant, version = tenant or self.dice.choice(TENANTS), version or self.dice.choice((*SIGNED, UNSIGNED, None))
+        tenant = tenant or self.dice.choice(TENANTS)
+        version = version or self.dice.choice((*SIGNED, UNSIGNED, None))
         spec = {
             "cacheImage": f"{self.proxy.address}/{tenant}:{version}",
             "signers": [self.signer],
@@ -197,7 +199,8 @@ class Chaos:
             # One agent lives through the last quarter, so that what it leaks can show.
             choices = weights | (fatal if number < count * 0.75 else {})
             fault = each_once.pop(0) if each_once else self.dice.choices(list(choices), list(choices.values()))[0]
-            delay, acting = self.dice.random() * 0.06, asyncio.create_task(self.act())
+            delay = self.dice.random() * 0.06
+            acting = asyncio.create_task(self.act())
             await asyncio.sleep(delay)
             await fault()
             await acting

@@ -19,7 +19,11 @@ CRDS = Path(__file__).parent.parent / "manifests/crd/bases"
 
 class Daemon:
     def __init__(self, module, home, kubeconfig, flags=(), config=None, env=None):
-        self.home, self.kubeconfig, self.flags, self.config, self.env = home, kubeconfig, list(flags), config, env
+        self.home = home
+        self.kubeconfig = kubeconfig
+        self.flags = list(flags)
+        self.config = config
+        self.env = env
         self._module, self._metrics_port = module, free_port()
         self.process = None
         home.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,9 @@ if not found["gpus"]:
 print(tkm("gpus").stdout)
 
 with tempfile.TemporaryDirectory() as scratch:
-    built, pulled, image = Path(scratch, "built"), Path(scratch, "pulled"), f"oci:{scratch}/image"
+    built = Path(scratch, "built")
+    pulled = Path(scratch, "pulled")
+    image = f"oci:{scratch}/image"
     cold = run_on_gpu(built)
     print(tkm("push", image, built, "--strip").stdout)
     shutil.rmtree(built)

@@ -16,7 +16,8 @@ def model(x):
 
 
 sizes = [int(size) for size in sys.argv[1].split(",")]
-compiled, started = torch.compile(model, dynamic=False), time.perf_counter()
+compiled = torch.compile(model, dynamic=False)
+started = time.perf_counter()
 for size in sizes:
     values = torch.linspace(-1, 1, size * 8).reshape(size, 8)
     torch.testing.assert_close(compiled(values), model(values))

@@ -18,7 +18,9 @@ from harness.registry import docker_registry
 from tkm._certificates import issue
 from tkm.testing._process import free_port
 
-USER, PASSWORD, REFRESH_TOKEN = "robot$ci", "s3cret:pässword", "s3cret-refresh-token"
+USER = "robot$ci"
+PASSWORD = "s3cret:pässword"
+REFRESH_TOKEN = "s3cret-refresh-token"
 _BCRYPT_OF_PASSWORD = "$2b$04$9pq/7n9o1kBxmW03ExReJuYcFc7gqMTIGDtmq.89N15z9o8oVOU5G"
 
 

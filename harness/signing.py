@@ -22,7 +22,9 @@ from tkm.oci.signing import formats
 from tkm.testing import program
 
 PASSWORD = "correct horse"
-DER, PEM, SPKI = serialization.Encoding.DER, serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+DER = serialization.Encoding.DER
+PEM = serialization.Encoding.PEM
+SPKI = serialization.PublicFormat.SubjectPublicKeyInfo
 LEGACY = "--new-bundle-format=false", "--use-signing-config=false", "--tlog-upload=false"
 
 
@@ -90,7 +92,9 @@ class Key:
 
 class Sigstore:
     def __init__(self, root_file):
-        self.root_file, self._ct_log, self._log = root_file, Key(), Key()
+        self.root_file = root_file
+        self._ct_log = Key()
+        self._log = Key()
         pair = issue("test Fulcio")
         self._ca = x509.load_pem_x509_certificate(pair.certificate)
         self._ca_key = serialization.load_pem_private_key(pair.key, None)

@@ -103,7 +103,8 @@ def _resources():
 
 def _metrics():
     client = Client(Cluster("https://127.0.0.1:1", None, "default"), field_manager="surface")
-    operator, agent = Manager(client, webhooks=WebhookServer(cert_dir=Path())), Manager(client)
+    operator = Manager(client, webhooks=WebhookServer(cert_dir=Path()))
+    agent = Manager(client)
     add_controllers(operator)
     add_injection(operator)
     store = Path(tempfile.gettempdir())

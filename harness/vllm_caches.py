@@ -20,7 +20,8 @@ def standalone(root, name="0123456789", env=None, **target):
     directory.mkdir(parents=True)
     index = {}
     for part in range(2):
-        artifact, content = f"artifact_compile_range_1_2048_subgraph_{part}", compiled_for(**target) + bytes([part])
+        artifact = f"artifact_compile_range_1_2048_subgraph_{part}"
+        content = compiled_for(**target) + bytes([part])
         (directory / artifact).write_bytes(zlib.crc32(content).to_bytes(4) + content)
         index[(1, 2048), part, "inductor_standalone"] = artifact, f"{BUILT_AT}/{directory.relative_to(root)}/{artifact}"
     (directory / "vllm_compile_cache.py").write_text(pprint.pformat(index, indent=4))

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from tkm.testing._programs import cache_directory
 
-MATMULS, GRAPHS = Path(__file__).with_name("matmuls.py"), Path(__file__).with_name("graphs.py")
+MATMULS = Path(__file__).with_name("matmuls.py")
+GRAPHS = Path(__file__).with_name("graphs.py")
 TORCH = "torch==2.13.0"
 _OF_THIS_USER = "DOCKER_CONFIG", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "VLLM_CACHE_ROOT"
 SMALL, NEW_SHAPE, SIX = "0,1", "6", "0,1,2,3,4,5"

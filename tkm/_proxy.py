@@ -15,7 +15,8 @@ def is_loopback(host: str) -> bool:
 def proxy_for(url: str) -> str | None:
     """Unlike Python's own rule, NO_PROXY may hold address ranges, and loopback never goes by proxy."""
     parts, proxies = urlsplit(url), getproxies_environment()
-    host, proxy = parts.hostname or "", proxies.get(parts.scheme)
+    host = parts.hostname or ""
+    proxy = proxies.get(parts.scheme)
     if not proxy or is_loopback(host):
         return None
     port = parts.port or (443 if parts.scheme == "https" else 80)

@@ -6,7 +6,10 @@ import sys
 import time
 from pathlib import Path
 
-SERVER, ACCOUNT, COUNT, STAMP = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
+SERVER = sys.argv[1]
+ACCOUNT = Path(sys.argv[2])
+COUNT = int(sys.argv[3])
+STAMP = sys.argv[4]
 WORKERS = 8
 
 _shown = set()

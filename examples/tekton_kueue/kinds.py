@@ -8,7 +8,8 @@ from pydantic import AliasPath, Field
 from tkm.kube import Condition, Model, Resource, ResourceWithStatus
 
 KUEUE = "kueue.x-k8s.io"
-QUEUE_LABEL, PRIORITY_LABEL = f"{KUEUE}/queue-name", f"{KUEUE}/priority-class"
+QUEUE_LABEL = f"{KUEUE}/queue-name"
+PRIORITY_LABEL = f"{KUEUE}/priority-class"
 IN_USE = f"{KUEUE}/resource-in-use"
 HELD_LABEL = "tekton-kueue.tkm.io/held"
 """Runs that the webhook never saw are none of our business."""

@@ -101,7 +101,8 @@ async def finish(workload: Workload, ending: Condition, ctx: Context) -> None:
 
 async def hand_back_quota(workload: Workload, ctx: Context) -> None:
     """Kueue evicts, and leaves it to the owner's controller to say when nothing runs any more."""
-    evicted, before = workload.condition("Evicted"), workload.status.conditions if workload.status else ()
+    evicted = workload.condition("Evicted")
+    before = workload.status.conditions if workload.status else ()
     assert evicted is not None
     changes = [
         Condition.of("QuotaReserved", False, "Pending", evicted.message),

@@ -63,7 +63,9 @@ def plane():
 
 class Run:
     def __init__(self, plane, namespace="pipelines", spec=None, **metadata):
-        self.name, self._plane, self._namespace = f"run-{next(_numbers)}", plane, namespace
+        self.name = f"run-{next(_numbers)}"
+        self._plane = plane
+        self._namespace = namespace
         run = {"apiVersion": "tekton.dev/v1", "kind": "PipelineRun", "metadata": {"name": self.name, **metadata}}
         self.kubectl(
             "create", "-f", "-", stdin=json.dumps(run | {"spec": {"pipelineRef": {"name": "p"}, **(spec or {})}})

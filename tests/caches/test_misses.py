@@ -87,7 +87,8 @@ def test_a_write_to_an_opaque_tree_is_unknown(tmp_path):
 
 
 def test_nothing_that_a_pod_leaves_is_followed_or_waited_for(triton_cache, tmp_path, monkeypatch):
-    watch, outside = watching("triton", cache := triton_cache()), triton_cache("hip:gfx942")
+    watch = watching("triton", cache := triton_cache())
+    outside = triton_cache("hip:gfx942")
     (cache / "LINKED").symlink_to(entry := next(outside.iterdir()))
     for name, make in {"A": os.mkfifo, "B": lambda path: path.symlink_to(entry / "matmul.json"), "C": os.mkdir}.items():
         write(cache / name / "__grp__matmul.json")

@@ -13,7 +13,8 @@ from tkm.caches.relocate import relocated_files
 from tkm.caches.targets import Target, parse_target
 from tkm.caches.vllm import Vllm
 
-H100, H200 = Target("cuda", "90", 32, "NVIDIA H100 80GB HBM3"), Target("cuda", "90", 32, "NVIDIA H200")
+H100 = Target("cuda", "90", 32, "NVIDIA H100 80GB HBM3")
+H200 = Target("cuda", "90", 32, "NVIDIA H200")
 
 
 def trees_in(root, declared=None, warnings=None):

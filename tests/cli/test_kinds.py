@@ -116,10 +116,8 @@ def test_the_shell_completes_commands():
 
 
 def test_a_pull_into_a_used_cache_joins_indexes_mends_what_was_cut_short_and_tells_of_the_rest(image, tmp_path):
-    shipped, used = (
-        vllm_caches.standalone(tmp_path / "shipped"),
-        vllm_caches.standalone(tmp_path / "used", arch=80, env={"A": "mine"}),
-    )
+    shipped = vllm_caches.standalone(tmp_path / "shipped")
+    used = vllm_caches.standalone(tmp_path / "used", arch=80, env={"A": "mine"})
     own = used / "artifact_compile_range_1_2048_subgraph_1"
     own.rename(own.with_name("artifact_own"))
     index = (used / "vllm_compile_cache.py").read_text()

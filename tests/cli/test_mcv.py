@@ -46,7 +46,8 @@ def test_the_content_wins_over_a_guessed_label(tmp_path):
 
 
 def test_a_label_is_taken_with_a_warning_where_the_content_says_nothing(tmp_path):
-    layout, files = HandMadeLayout(tmp_path), {"io.vllm.cache/torch_compile_cache/h/rank_0_0/model": b"pickle"}
+    layout = HandMadeLayout(tmp_path)
+    files = {"io.vllm.cache/torch_compile_cache/h/rank_0_0/model": b"pickle"}
     image = layout.tag(layout.image(mcv_labels("vllm", "rocm", "gfx908"), ("", files)))
     assert "mcv may have guessed" in tkm("check", image, "--gpu", "hip:gfx908").stderr
     layout.tag(layout.image({"cache.vllm.image/summary": "null"}, ("", files)))

@@ -13,7 +13,8 @@ def test_what_stays_after_pruning_a_target_and_stripping_still_hits(triton_cache
     cache = triton_cache("hip:gfx942", into=triton_cache())
     for path, content in relocated_files(Triton(), cache, str(cache)):
         (cache / path).write_bytes(content)
-    before, flags = size_of(cache), ("--target", "hip:gfx942", "--strip")
+    before = size_of(cache)
+    flags = ("--target", "hip:gfx942", "--strip")
 
     planned = tkm_json("prune", cache, *flags, "--dry-run")
     assert size_of(cache) == before

@@ -21,7 +21,8 @@ def snapshot(directory):
 
 @pytest.mark.parametrize(("gpu", "flags"), [("cuda:90", ()), ("hip:gfx942", ("--strip",))])
 def test_a_pulled_cache_hits_where_a_copy_does_not(image, triton_cache, tmp_path, gpu, flags):
-    source, destination = triton_cache(gpu), tmp_path / "ядра 内核/my cache"
+    source = triton_cache(gpu)
+    destination = tmp_path / "ядра 内核/my cache"
     tkm("push", image, source, *flags)
     assert run_triton(source, gpu, "0").hits == 0
     shutil.rmtree(source)
@@ -90,7 +91,8 @@ async def test_a_refused_or_interrupted_pull_leaves_the_destination_as_it_was(
     image, repository, registry_proxy, triton_cache
 ):
     tkm("push", image, triton_cache())
-    used, proxied = triton_cache("hip:gfx942"), f"{registry_proxy.address}/{repository}:v1"
+    used = triton_cache("hip:gfx942")
+    proxied = f"{registry_proxy.address}/{repository}:v1"
     before = snapshot(used)
 
     registry_proxy.inject(corrupt, lambda exchange: "/blobs/" in exchange.path)

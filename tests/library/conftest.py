@@ -51,7 +51,8 @@ def follow(proxied, scope, background):
     """Starts an informer. Gives it, with the list of changes that it tells of."""
 
     async def start(kind=Widget, scope=scope, timing=QUICK, client=proxied, wait=True):
-        informer, changes = Informer(client, kind, scope, timing=timing), []
+        informer = Informer(client, kind, scope, timing=timing)
+        changes = []
         informer.subscribe(changes.append)
         background(informer.run())
         if wait:

@@ -85,7 +85,8 @@ async def test_it_mutates_keeps_unknown_fields_denies_and_survives_a_bug(widgets
 
 async def test_a_new_certificate_is_served_and_a_mismatched_pair_is_not(serve, tmp_path, monkeypatch):
     monkeypatch.setattr(_http, "CERTIFICATE_POLL_SECONDS", 0.02)
-    old, new = issue("old", ["127.0.0.1"]), issue("new", ["127.0.0.1"])
+    old = issue("old", ["127.0.0.1"])
+    new = issue("new", ["127.0.0.1"])
     async with serve(old) as (manager, url):
         (tmp_path / "tls.crt").write_bytes(new.certificate)
         await eventually(lambda: manager.count("certwatcher_read_certificate_errors_total"))
@@ -129,7 +130,8 @@ def test_a_patch_turns_the_old_into_the_new(old, new):
 
 
 async def test_replicas_share_a_certificate_that_is_trusted_all_through_its_rotation(widgets, client, manage):
-    name, addresses = widgets.namespace, [f"127.0.0.1:{free_port()}" for _ in range(2)]
+    name = widgets.namespace
+    addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
     hook = {"name": "a.test.tkm.io", "admissionReviewVersions": ["v1"], "sideEffects": "None"}
     hook["clientConfig"] = {"url": f"https://{addresses[0]}/admit"}
     await client.request("POST", HOOKS, {"metadata": {"name": name}, "webhooks": [hook]})
@@ -139,7 +141,8 @@ async def test_replicas_share_a_certificate_that_is_trusted_all_through_its_rota
 
     async def served():
         bundle = (await client.request("GET", f"{HOOKS}/{name}"))["webhooks"][0]["clientConfig"].get("caBundle", "")
-        trust, seen = ssl.create_default_context(cadata=base64.b64decode(bundle).decode() or None), set()
+        trust = ssl.create_default_context(cadata=base64.b64decode(bundle).decode() or None)
+        seen = set()
         for address in addresses:
             try:
                 _, writer = await asyncio.open_connection(*address.split(":"), ssl=trust)

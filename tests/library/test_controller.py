@@ -61,7 +61,8 @@ async def test_workers_wait_for_every_source_even_a_crd_that_is_yet_to_come(
 
     seen = Recording()
     manager = Manager(proxied, [Controller(Widget, seen, scope=scope).reads(Latecomer)], timing=QUICK)
-    missing, present = manager.informer(Latecomer), manager.informer(Widget, scope)
+    missing = manager.informer(Latecomer)
+    present = manager.informer(Widget, scope)
     background(manager.run())
     await eventually(lambda: missing.failure and present.has_synced)
     assert seen == []
@@ -104,7 +105,8 @@ async def test_a_fresh_edit_overtakes_the_backlog_of_a_start(widgets, scope, man
 
 
 async def test_errors_back_off_and_a_requeue_starts_that_over(widgets, scope, manage, caplog):
-    cancelled, raced = asyncio.CancelledError(), Conflict(409, "Conflict", "raced")
+    cancelled = asyncio.CancelledError()
+    raced = Conflict(409, "Conflict", "raced")
     seen = Recording(ValueError("bug"), cancelled, raced, Requeue(after=0.1), None)
     await widgets.put("a")
     controller = Controller(Widget, seen, scope=scope, backoff=Backoff(first=0.05))
@@ -160,7 +162,9 @@ async def test_owners_are_matched_by_group_and_kind(widgets, scope, manage, any_
 
 
 async def test_a_cluster_scoped_owner_and_owners_that_cannot_be(widgets, scope, manage):
-    owner, widget, seen = await widgets.client.get(Namespace, widgets.namespace), await widgets.put("a"), Recording()
+    owner = await widgets.client.get(Namespace, widgets.namespace)
+    widget = await widgets.put("a")
+    seen = Recording()
     only = Scope(fields={"metadata.name": widgets.namespace})
     async with manage(Controller(Namespace, seen, scope=only).owns(ConfigMap, scope=scope)):
         await eventually(lambda: seen)
@@ -174,7 +178,8 @@ async def test_a_cluster_scoped_owner_and_owners_that_cannot_be(widgets, scope, 
 
 
 async def test_an_update_maps_the_old_object_and_the_new(widgets, scope, manage):
-    by_colour, seen = Index(Widget, lambda widget: [widget.spec.colour]), Recording()
+    by_colour = Index(Widget, lambda widget: [widget.spec.colour])
+    seen = Recording()
     for colour in ("red", "blue", "green"):
         await widgets.put(colour, colour=colour)
     await widgets.client.apply(config_map(widgets.namespace, "paint", colour="red"))
@@ -291,7 +296,8 @@ async def test_a_status_that_would_change_nothing_is_not_sent_even_beside_anothe
 
 
 async def test_a_finalizer_comes_first_and_goes_only_after_the_clean_up(widgets, scope, manage, api_proxy):
-    stored_first, cleanup = [], Recording(ValueError("not yet"), Requeue(after=0.01), None)
+    stored_first = []
+    cleanup = Recording(ValueError("not yet"), Requeue(after=0.01), None)
 
     async def reconcile(widget, _):
         stored_first.append(widget.metadata.finalizers == (await widgets.get("a")).metadata.finalizers != ())

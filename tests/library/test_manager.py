@@ -145,7 +145,8 @@ async def test_it_serves_controller_runtimes_metrics(widgets, scope, manage, tmp
     async def admit(_):
         pass
 
-    address, hooks = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{free_port()}"
+    hooks = f"127.0.0.1:{free_port()}"
     webhooks = WebhookServer([Webhook("/admit", Widget, admit)], cert_dir=issue("hooks").write(tmp_path), address=hooks)
     options = {"metrics": MetricsServer(address), "lease": Lease("lock", namespace=widgets.namespace)}
     async with manage(Controller(Widget, copy_size, scope=scope), webhooks=webhooks, **options):
@@ -206,7 +207,8 @@ async def test_two_managers_share_a_process_and_leave_the_host_as_it_was(client,
     async def note(widget, ctx):
         ctx.event(widget, "Seen", "seen")
 
-    registry, bystander = CollectorRegistry(), asyncio.create_task(asyncio.Event().wait())
+    registry = CollectorRegistry()
+    bystander = asyncio.create_task(asyncio.Event().wait())
     before = host()
     one = Manager(client, [Controller(Widget, copy_size, scope=scope)], registry=registry, timing=QUICK)
     other = Manager(client, [Controller(Widget, note, name="other", scope=scope)], registry=registry)

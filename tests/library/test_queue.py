@@ -108,7 +108,8 @@ async def test_after_shutdown_adds_are_ignored_and_held_keys_can_finish():
 @in_virtual_time
 async def test_cancelling_a_worker_that_was_just_woken_loses_no_key():
     queue = new_queue()
-    first, second = asyncio.create_task(queue.get()), asyncio.create_task(queue.get())
+    first = asyncio.create_task(queue.get())
+    second = asyncio.create_task(queue.get())
     await asyncio.sleep(1)
     queue.add("a")
     first.cancel()
@@ -118,7 +119,10 @@ async def test_cancelling_a_worker_that_was_just_woken_loses_no_key():
 @pytest.mark.parametrize("seed", range(20))
 @in_virtual_time
 async def test_no_key_is_held_twice_and_no_add_is_lost(seed):
-    chance, queue, held, owed = random.Random(seed), new_queue(), set(), set()
+    chance = random.Random(seed)
+    queue = new_queue()
+    held = set()
+    owed = set()
 
     async def work():
         while True:

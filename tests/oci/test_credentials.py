@@ -74,7 +74,8 @@ def test_a_challenge_is_read_whatever_its_values_hold(parameters):
 
 @pytest.mark.parametrize("private", ["basic", "token"], indirect=True)
 def test_the_cli_logs_in_with_dockers_configuration(private, repository, triton_cache, tmp_path):
-    image, docker = f"{private.host}/{repository}:v1", tmp_path / "docker"
+    image = f"{private.host}/{repository}:v1"
+    docker = tmp_path / "docker"
     assert "add its CA" in tkm("inspect", image, status=1).stderr
     assert "anonymous" in tkm("push", image, triton_cache(), env=private.env(docker, {}), status=4).stderr
     refused = tkm("inspect", image, env=private.env(docker, {"auths": {private.host: auth("wr0ng")}}), status=4)
@@ -115,7 +116,8 @@ async def test_a_provider_is_asked_once_for_what_it_matches_and_is_never_quoted(
     def providers(status):
         return Providers([Provider([plugin, tmp_path / "asked"], ["*.example.com"], {"STATUS": status})])
 
-    working, reference = providers("0"), parse_reference("eu.example.com/kernels:v1")
+    working = providers("0")
+    reference = parse_reference("eu.example.com/kernels:v1")
     assert await working.credential_for(parse_reference("quay.io/kernels")) is None
     for _ in range(2):
         assert await working.credential_for(reference) == Credential("me", "s3cret")

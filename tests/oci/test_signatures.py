@@ -26,10 +26,8 @@ from tkm.oci.signing.keys import BadKey, parse_private_key, parse_public_key
 from tkm.oci.signing.sign import sign
 from tkm.oci.signing.verify import verify
 
-GITHUB, WORKFLOW = (
-    "https://token.actions.githubusercontent.com",
-    "https://github.com/acme/kernels/build.yml@refs/tags/v1",
-)
+GITHUB = "https://token.actions.githubusercontent.com"
+WORKFLOW = "https://github.com/acme/kernels/build.yml@refs/tags/v1"
 both_formats = pytest.mark.parametrize("legacy", [False, True], ids=["bundle", "legacy"])
 
 
@@ -88,7 +86,8 @@ async def test_a_signature_moved_from_another_image_is_refused(cosign, alice, im
 async def test_bundles_are_found_by_the_referrers_api_on_any_page(cosign, alice, pinned, registry, registry_proxy):
     cosign.sign(pinned)
     index = crane("manifest", pinned.replace("@sha256:", ":sha256-"))
-    kind, nothing = "application/vnd.oci.image.index.v1+json", json.dumps({"schemaVersion": 2, "manifests": []})
+    kind = "application/vnd.oci.image.index.v1+json"
+    nothing = json.dumps({"schemaVersion": 2, "manifests": []})
     registry_proxy.inject(reply(404), lambda each: "/manifests/sha256-" in each.path, times=None)
     registry_proxy.inject(reply(200, index, Content_Type=kind), lambda each: "page" in each.query)
     link = '<?page=2>; rel="next"'
@@ -115,7 +114,9 @@ async def test_a_registrys_failure_is_never_unsigned(
 
 
 def test_cosign_accepts_what_the_cli_signs_with_its_encrypted_key(cosign, image, triton_cache, tmp_path):
-    env, key, cache = {"COSIGN_PASSWORD": PASSWORD}, ("--key", cosign.key()), triton_cache()
+    env = {"COSIGN_PASSWORD": PASSWORD}
+    key = ("--key", cosign.key())
+    cache = triton_cache()
     assert "password is wrong" in tkm("push", image, cache, *key, status=1).stderr
     tkm("inspect", image, status=3)
 
@@ -157,7 +158,9 @@ async def test_other_types_of_key_work_in_both_directions(cosign, pinned, image,
 
 
 async def test_keyless_signatures_count_by_issuer_and_subject_under_the_trusted_root(cosign, pinned, tmp_path):
-    ours, foreign, digest = Sigstore(tmp_path / "ours.json"), Sigstore(tmp_path / "foreign.json"), pinned[-71:]
+    ours = Sigstore(tmp_path / "ours.json")
+    foreign = Sigstore(tmp_path / "foreign.json")
+    digest = pinned[-71:]
     root = TrustedRoot(ours.root_file)
     workflow = Identity(GITHUB, WORKFLOW, root)
 
@@ -251,7 +254,8 @@ def test_noise_is_a_bad_key(label, body, before):
 
 
 def test_an_append_signs_only_what_that_key_had_signed_and_no_key_is_echoed(cosign, image, triton_cache):
-    env, key = {"COSIGN_PASSWORD": PASSWORD, "KEY": cosign.key().read_text()}, ("--key", "env://KEY")
+    env = {"COSIGN_PASSWORD": PASSWORD, "KEY": cosign.key().read_text()}
+    key = ("--key", "env://KEY")
     append = "push", image, triton_cache("hip:gfx942"), "--append"
     tkm("push", image, triton_cache())
     assert "will not sign" in tkm(*append, *key, env=env, status=7).stderr

@@ -14,7 +14,8 @@ DIGEST = f"sha256:{'0' * 64}"
 
 
 def pods_of(config=None, **changes):
-    spec, accelerators = BuildSpec.model_validate(SAMPLE | changes), Config.model_validate(config or {}).accelerators
+    spec = BuildSpec.model_validate(SAMPLE | changes)
+    accelerators = Config.model_validate(config or {}).accelerators
     pods = BuildPods(spec, Helper("tkm", Reach()), accelerators)
     return pods.compiling(spec.targets[0]), pods.proving(spec.targets[0], DIGEST), pods.publishing([DIGEST])
 

@@ -24,7 +24,8 @@ class Pod:
             for tree, env in trees.items()
         ]
         plan |= {"step": step, "places": places, "files": str(self.home), "outcome": f"{self.home}/outcome"}
-        command, env = [sys.executable, "-m", "tkm.helper"], os.environ | {"TKM_PLAN": json.dumps(plan)}
+        command = [sys.executable, "-m", "tkm.helper"]
+        env = os.environ | {"TKM_PLAN": json.dumps(plan)}
         done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         assert (done.returncode, done.stderr) == (status, "")
         return json.loads((self.home / "outcome").read_text())

@@ -95,7 +95,8 @@ def holds_all_of(whole, part):
 )
 async def test_a_resource_of_version_1_is_stored_and_read_whole(control_plane, client, stored):
     control_plane.install_crds(CRDS)
-    kind, metadata = getattr(api, stored["kind"]), stored["metadata"]
+    kind = getattr(api, stored["kind"])
+    metadata = stored["metadata"]
     path = kind.resource_type.collection_path(metadata.get("namespace"))
     created = await client.request("POST", f"{path}?fieldValidation=Strict", stored)
     try:

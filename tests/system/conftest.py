@@ -22,9 +22,13 @@ from tkm.testing import eventually
 
 class Rig:
     def __init__(self, stack, home, control_plane, client, namespace, registry, proxy, repository, triton_cache):
-        self.stack, self.home, self.control_plane, self.client = stack, home, control_plane, client
+        self.stack = stack
+        self.home = home
+        self.control_plane = control_plane
+        self.client = client
         self.namespace, self.proxy, self._triton_cache = namespace, proxy, triton_cache
-        self.direct_image, self.image = f"{registry}/{repository}:v1", f"{proxy.address}/{repository}:v1"
+        self.direct_image = f"{registry}/{repository}:v1"
+        self.image = f"{proxy.address}/{repository}:v1"
 
     def push(self, *gpus, shapes="0,1", flags=()):
         """Gives the digest. The sources are gone afterwards."""

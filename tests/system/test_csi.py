@@ -107,7 +107,8 @@ async def test_a_restarted_agent_keeps_volumes_and_serves_without_the_api_server
     rig.start_operator()
     agent = await rig.start_agent(kubeconfig=kubeconfig_via(rig.control_plane, rig.home / "kubeconfig", api_proxy.url))
     await rig.delivered(await rig.apply())
-    kept, orphan = await rig.volume(agent), await rig.volume(agent)
+    kept = await rig.volume(agent)
+    orphan = await rig.volume(agent)
     (kept.path / "written").touch()
     await eventually(lambda: "sha256:" in (agent.store / "catalog/catalog.json").read_text())
     version = (await rig.client.get(TritonKernelCacheNodeStatus, "node-1")).metadata.resource_version

@@ -45,7 +45,8 @@ async def test_a_new_shape_compiles_in_one_volume_and_is_not_seen_in_another(rig
     rig.start_operator()
     agent = await rig.start_agent(config={"agent": {"volumeMode": mode}})
     await rig.delivered(await rig.apply())
-    one, other = await rig.volume(agent), await rig.volume(agent)
+    one = await rig.volume(agent)
+    other = await rig.volume(agent)
 
     assert run_triton(one.path, shapes=f"0,{NEW_SHAPE}")[:2] == (1, 2)
     assert run_triton(one.path, shapes=NEW_SHAPE).all_hit
@@ -61,7 +62,8 @@ async def test_any_user_can_change_all_of_a_volume_and_none_can_reach_the_store(
     rig.start_operator()
     agent = await rig.start_agent(config={"agent": {"volumeMode": mode}})
     await rig.delivered(await rig.apply())
-    warm, cold = await rig.volume(agent), await rig.volume(agent, "absent", waitTimeout="0s")
+    warm = await rig.volume(agent)
+    cold = await rig.volume(agent, "absent", waitTimeout="0s")
 
     for path in (warm.path, *warm.path.rglob("*"), cold.path):
         assert path.stat().st_mode & 0o777 == (0o777 if path.is_dir() else 0o666), path

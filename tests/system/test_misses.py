@@ -31,7 +31,8 @@ async def report(rig, pod, where):
 @pytest.fixture
 def as_tenant(rig):
     """The CLI's flags for someone who may only view one namespace."""
-    kubectl, here = rig.control_plane.kubectl, f"--namespace={rig.namespace}"
+    kubectl = rig.control_plane.kubectl
+    here = f"--namespace={rig.namespace}"
     kubectl("create", "serviceaccount", "viewer", here)
     kubectl(
         "create", "role", "view", here, "--verb=get,list", "--resource=pods,tritonkernelcaches,tritonkernelcachereports"
@@ -41,10 +42,14 @@ def as_tenant(rig):
 
 
 async def test_each_of_tritons_misses_is_explained_counted_and_announced_once(rig, as_tenant):
-    digest, operator, agent = rig.push(), rig.start_operator(), await rig.start_agent()
+    digest = rig.push()
+    operator = rig.start_operator()
+    agent = await rig.start_agent()
     await rig.delivered(cache := await rig.apply())
-    hit, missed = await new_pod(rig, "hit"), await new_pod(rig, "missed")
-    idle, busy = await rig.volume(agent, **hit), await rig.volume(agent, **missed)
+    hit = await new_pod(rig, "hit")
+    missed = await new_pod(rig, "missed")
+    idle = await rig.volume(agent, **hit)
+    busy = await rig.volume(agent, **missed)
     assert run_triton(idle.path).all_hit
     for path in idle.path.rglob("*"):
         os.chown(path, os.getuid(), os.getgid())  # copies it up, as a relabel does
@@ -80,7 +85,8 @@ async def test_each_of_tritons_misses_is_explained_counted_and_announced_once(ri
 async def test_a_real_inductor_hit_shows_no_miss(rig, inductor_cache, mode):
     tkm("push", rig.direct_image, inductor_cache)
     rig.start_operator()
-    agent, pod = await rig.start_agent(config={"agent": {"volumeMode": mode}}), await new_pod(rig, "pod")
+    agent = await rig.start_agent(config={"agent": {"volumeMode": mode}})
+    pod = await new_pod(rig, "pod")
     await rig.delivered(await rig.apply())
     volumes = [await rig.volume(agent, name=tree, tree=tree, optional="true", **pod) for tree in ("inductor", "triton")]
 

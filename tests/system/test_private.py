@@ -39,7 +39,9 @@ async def copies(rig):
 async def test_agents_get_just_the_credential_that_works_for_as_long_as_its_secret_lasts(
     rig, private, pushed, repository
 ):
-    digest, name, ca = pushed(), f"{private.host}/{repository}", f"--registry-ca-file={private.ca_file}"
+    digest = pushed()
+    name = f"{private.host}/{repository}"
+    ca = f"--registry-ca-file={private.ca_file}"
     debug = {"config": {"logging": {"level": "debug"}}}
     operator = rig.start_operator(ca, **debug)
     await pull_secret(rig, "stale", {private.host: auth("wr0ng")})
@@ -78,7 +80,9 @@ async def is_so(answer, expected):
 
 
 async def test_knowing_a_digest_gives_another_tenant_nothing(rig, private, pushed, repository, tmp_path):
-    digest, name, ca = pushed(), f"{private.host}/{repository}", f"--registry-ca-file={private.ca_file}"
+    digest = pushed()
+    name = f"{private.host}/{repository}"
+    ca = f"--registry-ca-file={private.ca_file}"
     rig.start_operator(ca)
     agent = await rig.start_agent("cuda:90", "node-1", ca)
     await pull_secret(rig, "login", {private.host: auth()})
@@ -98,7 +102,8 @@ async def test_knowing_a_digest_gives_another_tenant_nothing(rig, private, pushe
 
 
 async def test_a_provider_plugin_logs_in_the_operator_and_each_agent(rig, private, pushed, repository, tmp_path):
-    digest, answer = pushed(), {"auth": {private.host: {"username": USER, "password": PASSWORD}}}
+    digest = pushed()
+    answer = {"auth": {private.host: {"username": USER, "password": PASSWORD}}}
     (tmp_path / "answer").write_text(json.dumps(answer))
     provider = {"path": "/bin/cat", "args": [f"{tmp_path}/answer"], "matchImages": [private.host]}
     config = {"registries": {"caFiles": [str(private.ca_file)], "credentialProviders": [provider]}}

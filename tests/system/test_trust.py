@@ -12,7 +12,8 @@ from tkm.kube import Invalid, find_condition
 
 async def test_only_what_is_signed_is_delivered_and_a_bad_update_leaves_it_serving(rig, cosign):
     first = rig.push()
-    operator, agent = rig.start_operator(), await rig.start_agent()
+    operator = rig.start_operator()
+    agent = await rig.start_agent()
     cache = await rig.apply(signers=[cosign.signer()], pollInterval="1s")
     await rig.condition(cache, "Verified", "Unsigned")
     assert os.listdir((await rig.volume(agent)).path) == agent.trees() == []
@@ -35,7 +36,8 @@ async def test_only_what_is_signed_is_delivered_and_a_bad_update_leaves_it_servi
 
 async def test_withdrawing_a_signer_stops_new_mounts_of_what_it_alone_signed(rig, cosign):
     rig.start_operator()
-    agent, both = await rig.start_agent(), [cosign.signer("alice"), cosign.signer("bob")]
+    agent = await rig.start_agent()
+    both = [cosign.signer("alice"), cosign.signer("bob")]
     digests = {}
     for name, shapes in (("alice", "0,1"), ("bob", "0")):
         digests[name] = rig.push(shapes=shapes)
@@ -73,15 +75,14 @@ async def test_no_cache_can_weaken_the_clusters_policy_which_also_judges_what_wa
     digest = rig.push()
     cosign.sign(rig.direct_image, "bob")
     operator = rig.start_operator()
-    lax, own = await rig.apply("lax", validateSignature=False), await rig.apply("own", signers=[cosign.signer("bob")])
+    lax = await rig.apply("lax", validateSignature=False)
+    own = await rig.apply("own", signers=[cosign.signer("bob")])
     for cache in (lax, own):
         await rig.status(cache, lambda status: status.digest)
     operator.stop()
 
-    sigstore, identity = (
-        Sigstore(tmp_path / "root.json"),
-        {"issuer": "https://id.example.com", "subject": "ci@example.com"},
-    )
+    sigstore = Sigstore(tmp_path / "root.json")
+    identity = {"issuer": "https://id.example.com", "subject": "ci@example.com"}
     rule = {"repositories": [f"{rig.proxy.address}/test/*"], "signers": [cosign.signer(), identity]}
     trust = {"allowedRegistries": [rig.proxy.address], "rules": [rule], "trustedRoot": str(sigstore.root_file)}
     rig.start_operator(name="strict", config={"trust": trust})

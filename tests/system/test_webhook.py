@@ -18,10 +18,8 @@ HOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 
 @pytest.fixture
 async def operator(rig):
-    configuration, address = (
-        yaml.safe_load((ROOT / "manifests/webhook/configuration.yaml").read_text()),
-        f"127.0.0.1:{free_port()}",
-    )
+    configuration = yaml.safe_load((ROOT / "manifests/webhook/configuration.yaml").read_text())
+    address = f"127.0.0.1:{free_port()}"
     (hook,) = configuration["webhooks"]
     hook["clientConfig"] = {"url": f"https://{address}{hook['clientConfig']['service']['path']}"}
     await rig.client.request("POST", HOOKS, configuration)

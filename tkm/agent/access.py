@@ -12,7 +12,9 @@ from tkm.oci.repository import Repository
 
 class Access:
     def __init__(self, client: Client, registries: Registries, credentials_namespace: str) -> None:
-        self._client, self._registries, self._namespace = client, registries, credentials_namespace
+        self._client = client
+        self._registries = registries
+        self._namespace = credentials_namespace
 
     async def open(self, delivery: Delivery, revision: Revision) -> Repository:
         """Reads the credential anew each time, so that it is never stale and never on the node's disk."""

@@ -51,10 +51,12 @@ class Agent:
     def __init__(self, manager: Manager, settings: Settings, config: Config) -> None:
         self._manager, self._settings = manager, settings
         self._news, self._refetch = Trigger(), Trigger()
-        self._untidy, self._node_changed = asyncio.Event(), asyncio.Event()
+        self._untidy = asyncio.Event()
+        self._node_changed = asyncio.Event()
 
         self._store = store = Store(settings.store_dir, self._look_again)
-        deliveries, node = manager.informer(Delivery), manager.informer(Node, scope_of_node(settings.node_name))
+        deliveries = manager.informer(Delivery)
+        node = manager.informer(Node, scope_of_node(settings.node_name))
         deliveries.subscribe(lambda _: self._changed())
         node.subscribe(self._on_node)
         self._catalog = Catalog(store.root / "catalog", deliveries, node)

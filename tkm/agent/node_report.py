@@ -36,7 +36,8 @@ def report_on(
 
 def _cache_state(delivery: Delivery, found: Discovery, problem: TkmError | None, state_of: TreeState) -> CacheOnNode:
     host, revision = found.host, delivery.spec.revisions[0]
-    digest, wanted = revision.digest, host.wanted(revision.variants)
+    digest = revision.digest
+    wanted = host.wanted(revision.variants)
     if not wanted:
         if problem:
             return CacheOnNode(digest=digest, state="Failed", reason=problem.reason, message=str(problem))

@@ -41,7 +41,10 @@ class Observer:
     def __init__(
         self, files: VolumeFiles, limit: int, metrics: AgentMetrics, changed: Callable[[Observed], None]
     ) -> None:
-        self._files, self.limit, self._metrics, self._changed = files, limit, metrics, changed
+        self._files = files
+        self.limit = limit
+        self._metrics = metrics
+        self._changed = changed
         self._observed: dict[str, Observed] = {}
         self._arrived = asyncio.Event()
         self._shipment_of = functools.lru_cache(16)(_shipment_of)
@@ -91,13 +94,15 @@ class Observer:
             except Exception:  # whatever a pod wrote, its volume must go on being served
                 _log.exception("could not look at a volume", pod=observed.volume.pod.key)
                 found = Findings(complete=False)
-            age, cost = time.time() - observed.volume.handed_over_ns / 1e9, time.monotonic() - started
+            age = time.time() - observed.volume.handed_over_ns / 1e9
+            cost = time.monotonic() - started
             pause = max(_SHORTEST_PAUSE, min(age / 8, _LONGEST_PAUSE), min(cost * _PAUSE_PER_COST, 600))
             observed.due = time.monotonic() + pause
         for miss, count in (found.misses - before.misses).items() if before else ():
             self._metrics.compilations.labels(miss.role, miss.cause).inc(count)
         state = observed.over_limit, observed.settled, before and (before.misses, before.unknown, before.complete)
-        observed.findings, observed.settled = found, before is None or found.misses == before.misses
+        observed.findings = found
+        observed.settled = before is None or found.misses == before.misses
         # What cannot be measured, for its depth or its number of files, counts as too much.
         observed.over_limit = found.written_bytes > self.limit or found.written_entries >= MOST_ENTRIES or found.hidden
         if state != (observed.over_limit, observed.settled, (found.misses, found.unknown, found.complete)):

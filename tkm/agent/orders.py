@@ -31,7 +31,8 @@ class Order:
     @cached_property
     def key(self) -> str:
         """Tenants share nothing: anyone can write a manifest that names the digest of another's layer."""
-        tenant, variant = self.delivery.spec.cache.namespace or "", self.variant
+        tenant = self.delivery.spec.cache.namespace or ""
+        variant = self.variant
         parts = (tenant, variant.tree.kind, variant.prefix, *(layer.digest for layer in variant.layers))
         return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
 

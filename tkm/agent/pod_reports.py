@@ -49,10 +49,12 @@ class PodReports:
         await self._write(stored.key, ctx, stored)
 
     async def _write(self, key: Key, ctx: Context, stored: Report | None = None) -> None:
-        released, live = list(self._released.get(key, ())), [each for each in self._live() if _key(each) == key]
+        released = list(self._released.get(key, ()))
+        live = [each for each in self._live() if _key(each) == key]
         before = stored.status if stored else self._written.get(key)
         if known := [*released, *live]:
-            pod, wanted = known[0].volume.pod, self._report(before, known, bool(live))
+            pod = known[0].volume.pod
+            wanted = self._report(before, known, bool(live))
             # One that went with its pod is not written again just because the volumes linger.
             if wanted != before:
                 metadata = ObjectMeta(name=key.name, namespace=key.namespace, labels=self._labels)

@@ -98,7 +98,8 @@ class Puller:
         try:
             slot = self._slots[parse_reference(revision.repository).registry]
             async with slot, self._room.for_tree(order.key, variant.tree.size):
-                started, fetcher = time.monotonic(), Fetcher(await self._access.open(order.delivery, revision))
+                started = time.monotonic()
+                fetcher = Fetcher(await self._access.open(order.delivery, revision))
                 fetcher.progress = self._metrics.pull_bytes.inc
                 async with self._store.adding(order.key, variant.tree.kind) as directory:
                     await fetcher.fetch(variant, directory, open_to_all=True)

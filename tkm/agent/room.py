@@ -32,7 +32,11 @@ class Room:
         mounted: Callable[[], Collection[Path]],
         metrics: AgentMetrics,
     ) -> None:
-        self._store, self.limit, self._current, self._mounted, self._metrics = store, limit, current, mounted, metrics
+        self._store = store
+        self.limit = limit
+        self._current = current
+        self._mounted = mounted
+        self._metrics = metrics
         self._reserved, self._making = 0, asyncio.Lock()
         metrics.store_limit.set(limit)
         metrics.store_bytes.set_function(self._used)
@@ -61,7 +65,9 @@ class Room:
         over_limit = self._used() + self._reserved + size - self.limit
         if (lacking := max(over_disk, over_limit)) <= 0:
             return
-        current, mounted, victims = self._current(), {layer.parent for layer in self._mounted()}, []
+        current = self._current()
+        mounted = {layer.parent for layer in self._mounted()}
+        victims = []
         for tree in sorted(self._store.trees(), key=lambda tree: (tree.record.key in current, tree.last_used)):
             held = tree.directory in mounted or self._store.is_pinned(tree.record.key)
             if lacking > 0 and not held and (may_displace or tree.record.key not in current):

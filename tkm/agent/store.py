@@ -148,7 +148,8 @@ class Store:
         for key, tree in list(self._trees.items()):
             if len(tree.views) > _SPARE_VIEWS:
                 async with tree.building:
-                    in_use, oldest_first = mounted(), sorted(tree.views, key=tree.views.__getitem__)
+                    in_use = mounted()
+                    oldest_first = sorted(tree.views, key=tree.views.__getitem__)
                     spare = [name for name in oldest_first if tree.view(name) not in in_use]
                     for name in [] if key in self._pins else spare[:-_SPARE_VIEWS]:
                         del tree.views[name]

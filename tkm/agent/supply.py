@@ -80,7 +80,8 @@ class Supply:
                 if digest or request.required or may_wait_on or not (orders := await self._held(request, delivery)):
                     raise
                 pins.enter_context(self._store.pinned([order.key for order in orders]))
-                layers, instead = await self._layers(orders, location, deadline), error
+                layers = await self._layers(orders, location, deadline)
+                instead = error
             digest = orders[0].revision.digest
             _revision(await self._find(request, 0), digest)  # trust may have been withdrawn meanwhile
             yield Content(

@@ -7,7 +7,9 @@ from tkm.runtime import Backoff, Context, Controller, Trigger
 
 class StartupTaint:
     def __init__(self, node_name: str, key: str) -> None:
-        self._key, self._registered, self._trigger = key, False, Trigger()
+        self._key = key
+        self._registered = False
+        self._trigger = Trigger()
         self.controller = Controller(
             Node, self._reconcile, name="startup-taint", scope=scope_of_node(node_name), backoff=Backoff(0.05, 30)
         ).triggered_by(self._trigger)

@@ -54,7 +54,10 @@ class Volumes:
         metrics: AgentMetrics,
         changed: Callable[[], None],
     ) -> None:
-        self._files, self._supply, self._recorder, self._changed = files, supply, recorder, changed
+        self._files = files
+        self._supply = supply
+        self._recorder = recorder
+        self._changed = changed
         self._observer, self._metrics = observer, metrics
         self._volumes: dict[str, Volume] = {}
         self._calls: dict[str, asyncio.Task[None]] = {}
@@ -124,7 +127,8 @@ class Volumes:
             self._recorder.event(request.pod, "UnknownVolumeAttribute", note, warning=True)
 
         waited = time.monotonic() - self._waiting_since.pop(request.volume_id, time.monotonic())
-        started, patience = time.monotonic() - waited, request.wait if request.required else request.wait - waited
+        started = time.monotonic() - waited
+        patience = request.wait if request.required else request.wait - waited
         try:
             await self._publish_warm(request, patience)
         except TkmError as error:
@@ -143,8 +147,10 @@ class Volumes:
         lock = self._pod_locks.setdefault(request.pod_uid or request.volume_id, asyncio.Lock())
         started = time.monotonic()
         async with lock:
-            wait, queued = min(patience, _LONGEST_CALL), time.monotonic() - started
-            pod_has, last_try = self._digest_of_siblings(request), patience <= _LONGEST_CALL
+            wait = min(patience, _LONGEST_CALL)
+            queued = time.monotonic() - started
+            pod_has = self._digest_of_siblings(request)
+            last_try = patience <= _LONGEST_CALL
             try:
                 async with self._supply.content(request, wait, queued, pod_has, last_try) as content:
                     volume = await asyncio.to_thread(self._files.create, _warm(request, content), content.layers)

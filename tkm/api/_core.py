@@ -10,7 +10,8 @@ from tkm._text import decode
 from tkm.kube import Condition, Model, Resource, Time, find_condition
 from tkm.oci.credentials import BadCredentials, DockerConfig
 
-DOCKER_CONFIG_JSON, DOCKERCFG = "kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg"
+DOCKER_CONFIG_JSON = "kubernetes.io/dockerconfigjson"
+DOCKERCFG = "kubernetes.io/dockercfg"
 
 
 class Namespace(Resource, api_version="v1", namespaced=False):

@@ -37,7 +37,8 @@ class Miss(NamedTuple):
 
 def explain(work: Work, root: Path, path: str, shipped: Shipment | None) -> Miss:
     """`root` is the pod's to write, so all that is read from it is untrusted."""
-    name, why = path.rpartition("/")[2].removeprefix("__grp__").partition(".")[0], _NO_CACHE
+    name = path.rpartition("/")[2].removeprefix("__grp__").partition(".")[0]
+    why = _NO_CACHE
     if work.role == "kernel":
         if shipped:
             why = _of_kernel(work, KernelFacts.beside(root, path), shipped)

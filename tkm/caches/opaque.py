@@ -22,7 +22,10 @@ class Opaque(Kind):
         return Work(UNDECIDED, path)
 
     def scan(self, root: Path) -> Scan:
-        scan, files, architectures, cpu = Scan(), [], set[bytes](), None
+        scan = Scan()
+        files = []
+        architectures = set[bytes]()
+        cpu = None
         for path, entry in walk_files(root):
             if not entry.is_file(follow_symlinks=False):
                 scan.warnings.append(f"skipped {root / path}: only ordinary files are packed, and no links")

@@ -29,7 +29,8 @@ class KernelFacts(NamedTuple):
     def beside(cls, root: Path, group: str) -> "KernelFacts | None":
         try:
             stated = json.loads(read_beneath(root, group.replace("/__grp__", "/"), 1 << 16))
-            target, version = f"{stated['target']['backend']}:{stated['target']['arch']}", stated.get("triton_version")
+            target = f"{stated['target']['backend']}:{stated['target']['arch']}"
+            version = stated.get("triton_version")
             variables = sorted((name, str(value)) for name, value in stated.items() if name.isupper())
             return cls(str(stated["name"]), target, str(version) if version else None, tuple(variables))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -56,7 +57,9 @@ class Shipment:
     @classmethod
     def of(cls, kind: Kind, roots: Sequence[Path], until_ns: int | None = None, bounded: bool = True) -> "Shipment":
         """Blocks. With `until_ns`, what was written there after that is left out."""
-        shipment, searched, bytes_left = cls(), set[int](), _BUNDLE_BYTES if bounded else float("inf")
+        shipment = cls()
+        searched = set[int]()
+        bytes_left = _BUNDLE_BYTES if bounded else float("inf")
         for root, (path, entry) in ((each, found) for each in roots for found in walk_files(each)):
             status = entry.stat(follow_symlinks=False)
             if not entry.is_file(follow_symlinks=False) or (until_ns and status.st_mtime_ns > until_ns):

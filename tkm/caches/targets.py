@@ -65,7 +65,8 @@ def _spell(backend: str, arch: str, product: str | None) -> str:
 
 def gpu_target(backend: str, arch: object, warp_size: object = None, product: str | None = None) -> Target:
     """Takes the spellings that tools use: sm_90a, 9.0, rocm, gfx90a:xnack-. Raises ValueError on others."""
-    backend, name = backend.strip().lower(), str(arch).strip().lower()
+    backend = backend.strip().lower()
+    name = str(arch).strip().lower()
     if backend in ("cuda", "nvidia") and (match := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)[af]?", name)):
         backend, name, usual_warp = "cuda", match[1] + match[2], 32
     elif backend in ("hip", "rocm", "amd") and (match := re.fullmatch(r"(gfx[0-9a-f]{3,4})(:[a-z]+[+-])*", name)):

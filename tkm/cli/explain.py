@@ -28,7 +28,9 @@ class _Pod(Resource, api_version="v1", kind="Pod"):
 
 async def run(session: Session, name: str, namespace: str | None, kubeconfig: Path | None, context: str | None) -> None:
     async with connected(kubeconfig, context) as client:
-        name, namespace, report = name.removeprefix("pod/"), namespace or client.namespace, None
+        name = name.removeprefix("pod/")
+        namespace = namespace or client.namespace
+        report = None
         try:
             pod = await client.get(_Pod, name, namespace=namespace)
         except NotFound:

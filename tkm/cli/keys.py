@@ -22,7 +22,8 @@ def _read(source: str) -> str:
 
 
 def private_key(path: str) -> PrivateKey:
-    text, password = _read(path), os.environ.get("COSIGN_PASSWORD")
+    text = _read(path)
+    password = os.environ.get("COSIGN_PASSWORD")
     try:
         try:
             return parse_private_key(text, password or "")

@@ -7,7 +7,8 @@ from tkm.oci.signing.sign import sign
 
 
 async def run(session: Session, ref: str, key: str) -> None:
-    signer, repository = private_key(key), await session.open(ref)
+    signer = private_key(key)
+    repository = await session.open(ref)
     root = await repository.manifest()
     await sign(repository, root, signer)
     if session.wants_json:

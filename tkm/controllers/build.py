@@ -64,7 +64,8 @@ class BuildReconciler:
         try:
             status, is_stalled = await self._advance(build, status, ctx)
         except TkmError as error:
-            status, is_stalled = summed_up(build, status.targets, Progress("Failed", error.reason, str(error))), False
+            status = summed_up(build, status.targets, Progress("Failed", error.reason, str(error)))
+            is_stalled = False
         await ctx.apply_status(build, status)
         if status.finished_at:
             verdict = status.conditions[0]
@@ -72,7 +73,8 @@ class BuildReconciler:
         return _LOOK_AGAIN if is_stalled else None
 
     async def _advance(self, build: Build, status: BuildStatus, ctx: Context) -> tuple[BuildStatus, bool]:
-        pods, seen = BuildPods(build.spec, self._helper, self._config.accelerators), list[Progress]()
+        pods = BuildPods(build.spec, self._helper, self._config.accelerators)
+        seen = list[Progress]()
         parse_reference(build.spec.output.image)
 
         async def run(step: str, template: Callable[[], Json]) -> Progress:
@@ -82,7 +84,8 @@ class BuildReconciler:
         async def advance(target: TargetStatus) -> TargetStatus:
             if target.phase == "Proved":
                 return target
-            wanted, digest = next(each for each in build.spec.targets if each.name == target.name), target.digest
+            wanted = next(each for each in build.spec.targets if each.name == target.name)
+            digest = target.digest
             progress = await run(
                 step_of(target), lambda: pods.proving(wanted, digest) if digest else pods.compiling(wanted)
             )
@@ -116,7 +119,8 @@ class BuildReconciler:
         return progress
 
     async def _start(self, build: Build, step: str, template: Callable[[], Json], ctx: Context) -> Progress:
-        settings, namespace = self._config.platform, ctx.cache.get(Namespace, build.metadata.namespace or "")
+        settings = self._config.platform
+        namespace = ctx.cache.get(Namespace, build.metadata.namespace or "")
         platform = settings.name
         if platform == "auto":
             platform = platforms.detect(node.metadata.labels for node in ctx.cache.list(NodeMetadata))
@@ -151,7 +155,9 @@ async def _clear_away(build: Build, status: BuildStatus, ctx: Context) -> None:
 
 
 async def _update_cache(build: Build, status: BuildStatus, ctx: Context) -> Condition:
-    name, namespace, output = build.spec.cache_name or "", build.metadata.namespace, build.spec.output
+    name = build.spec.cache_name or ""
+    namespace = build.metadata.namespace
+    output = build.spec.output
     reference = parse_reference(output.image)
     wanted = CacheSpec(
         cache_image=f"{reference}@{status.digest}",
@@ -178,7 +184,8 @@ async def _update_cache(build: Build, status: BuildStatus, ctx: Context) -> Cond
 
 def build_controller(config: Config, helper: Helper) -> Controller[Any]:
     def its_build(pod: BuildPod, cluster: Cache) -> list[Key]:
-        owner, namespace = pod.controller_of_kind(Job), pod.metadata.namespace
+        owner = pod.controller_of_kind(Job)
+        namespace = pod.metadata.namespace
         job = owner and cluster.get(Job, owner.name, namespace=namespace)
         return [Key(build.name, namespace)] if job and (build := job.controller_of_kind(Build)) else []
 

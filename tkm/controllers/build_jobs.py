@@ -50,7 +50,8 @@ def job_name(build: Build, step: str) -> str:
 
 def new_job(build: Build, step: str, template: Json) -> Resource:
     """It is never written again, so whatever Kueue changes in it stays."""
-    spec, labels = build.spec, {BUILD_LABEL: bounded_name(build.metadata.name, 63)}
+    spec = build.spec
+    labels = {BUILD_LABEL: bounded_name(build.metadata.name, 63)}
     template["metadata"]["labels"] |= labels
     if spec.queue_name:
         labels["kueue.x-k8s.io/queue-name"] = spec.queue_name
@@ -83,10 +84,8 @@ class Progress:
         containers = self.pod.status.containers if self.pod else {}
         if first not in containers or last not in containers:
             return None
-        start, end = (
-            containers[first].state.terminated or containers[first].state.running,
-            containers[last].state.terminated,
-        )
+        start = containers[first].state.terminated or containers[first].state.running
+        end = containers[last].state.terminated
         if not (start and start.started_at and end and end.finished_at):
             return None
         return round((end.finished_at - start.started_at).total_seconds())

@@ -58,24 +58,29 @@ def summed_up(build: Build, targets: Sequence[TargetStatus], publishing: Progres
     phase: Phase
     digest, pod = recorded(build).digest, None
     if failed := next((target for target in targets if target.phase == "Failed"), None):
-        phase, reason, message, pod = "Failed", failed.reason, f"{failed.name}: {failed.message}", failed.pod
+        phase = "Failed"
+        reason = failed.reason
+        message = f"{failed.name}: {failed.message}"
+        pod = failed.pod
     elif publishing is None:
         behind = min(targets, key=lambda target: (_ORDER.index(target.phase), target.reason is None))
         phase = "Publishing" if behind.phase == "Proved" else behind.phase
-        reason, message = behind.reason, f"{behind.name}: {behind.message}" if behind.message else ""
+        reason = behind.reason
+        message = f"{behind.name}: {behind.message}" if behind.message else ""
     elif publishing.state == "Done" and (published := publishing.outcome_of(PUBLISH).digest):
-        phase, reason, message, digest = (
-            "Succeeded",
-            "Published",
-            f"{build.spec.output.image} is {published}",
-            published,
-        )
+        phase = "Succeeded"
+        reason = "Published"
+        message = f"{build.spec.output.image} is {published}"
+        digest = published
     elif publishing.state in ("Failed", "Done"):
-        phase, reason, message = "Failed", publishing.reason or "NoOutcome", publishing.message or ""
+        phase = "Failed"
+        reason = publishing.reason or "NoOutcome"
+        message = publishing.message or ""
         pod = publishing.pod.metadata.name if publishing.pod else None
     else:
         phase = "Queued" if publishing.state == "Queued" else "Publishing"
-        reason, message = publishing.reason, publishing.message or ""
+        reason = publishing.reason
+        message = publishing.message or ""
     succeeded = {"Succeeded": True, "Failed": False}.get(phase)
     message += f". See the pod {pod}" if pod else ""
     return BuildStatus(

@@ -97,7 +97,8 @@ def cache_controller(kind: type[AnyCache], resolver: Resolver, secrets: PullSecr
     def every_cache(_: Resource, cluster: Cache) -> list[AnyCache]:
         return cluster.list(kind)
 
-    agents, reconciler = agent_scope(namespace), CacheReconciler(resolver, secrets)
+    agents = agent_scope(namespace)
+    reconciler = CacheReconciler(resolver, secrets)
     controller = (
         Controller(kind, reconciler.reconcile, gone=reconciler.gone, workers=8, when=generation_changed)
         .triggered_by(resolver.answered)

@@ -18,7 +18,8 @@ _UNREMARKABLE = ("Pulling", "Resolving", "NodesFailed")
 
 
 def status_of(cache: AnyCache, resolution: Resolution, fleet: Fleet, uses: Iterable[Use]) -> CacheStatus:
-    before, reports = cache.status or CacheStatus(), fleet.reports
+    before = cache.status or CacheStatus()
+    reports = fleet.reports
     current = resolution.revisions[0] if resolution.revisions else None
     digest, variants = (current.digest, current.variants) if current else (None, ())
     name = delivery_name(cache.key)

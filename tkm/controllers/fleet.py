@@ -88,7 +88,8 @@ def heartbeat_controller(namespace: str) -> Controller[Heartbeat]:
     last_beat: dict[Key, tuple[str, float]] = {}
 
     async def reconcile(heartbeat: Heartbeat, ctx: Context) -> Requeue | None:
-        version, now = heartbeat.metadata.resource_version, time.monotonic()
+        version = heartbeat.metadata.resource_version
+        now = time.monotonic()
         if heartbeat.key not in last_beat or last_beat[heartbeat.key][0] != version:
             last_beat[heartbeat.key] = version, now
         left = last_beat[heartbeat.key][1] + heartbeat.spec.lease_duration_seconds - now

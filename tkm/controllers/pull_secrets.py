@@ -54,7 +54,9 @@ class Login:
 
 class PullSecrets:
     def __init__(self, client: Client, own_namespace: str, copies_namespace: str) -> None:
-        self._client, self._own_namespace, self._copies_namespace = client, own_namespace, copies_namespace
+        self._client = client
+        self._own_namespace = own_namespace
+        self._copies_namespace = copies_namespace
 
     def watch(self, controller: Controller[Any]) -> None:
         def caches_that_name(secret: Resource, cluster: Cache) -> list[AnyCache]:

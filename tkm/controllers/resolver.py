@@ -77,7 +77,10 @@ class Resolver:
         self, registries: Callable[[], Registries], policy: Policy, secrets: PullSecrets, metrics: OperatorMetrics
     ) -> None:
         self.answered = Trigger()
-        self._registries, self._policy, self._secrets, self._metrics = registries, policy, secrets, metrics
+        self._registries = registries
+        self._policy = policy
+        self._secrets = secrets
+        self._metrics = metrics
         self._inquiries: dict[Key, _Inquiry] = {}
         self._attempts: set[asyncio.Task[None]] = set()
         self._slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
@@ -102,12 +105,14 @@ class Resolver:
             self.forget(cache.key)
             inquiry = _Inquiry(spec, secrets, self._pending(cache, delivered), doubted or delivered)
             if recorded := self._as_recorded(cache, delivered):
-                inquiry.latest, inquiry.pinned = recorded, None if cache.spec.poll_interval else delivered[0].digest
+                inquiry.latest = recorded
+                inquiry.pinned = None if cache.spec.poll_interval else delivered[0].digest
             self._inquiries[cache.key] = inquiry
         elif inquiry.secrets != secrets:
             if inquiry.attempt:
                 inquiry.attempt.cancel()
-            inquiry.secrets, inquiry.latest = secrets, replace(inquiry.latest, due=0, failures=0)
+            inquiry.secrets = secrets
+            inquiry.latest = replace(inquiry.latest, due=0, failures=0)
         if (due := inquiry.latest.due) is not None and due <= time.monotonic():
             inquiry.latest = replace(inquiry.latest, due=None)
             inquiry.attempt = asyncio.create_task(self._inquire(cache, inquiry))
@@ -129,7 +134,8 @@ class Resolver:
         self.answered.fire(cache.key)
 
     async def _attempt(self, cache: AnyCache, inquiry: _Inquiry) -> Resolution:
-        spec, reference = cache.spec, parse_reference(cache.spec.cache_image)
+        spec = cache.spec
+        reference = parse_reference(cache.spec.cache_image)
         if not reference.registry:
             raise BadReference("cacheImage must be in a registry, not a local OCI layout")
         requirement = self._policy.requirement(spec, reference)
@@ -148,7 +154,8 @@ class Resolver:
             except NotTrusted as refusal:
                 return replace(self._failed(cache, inquiry, refusal), resolved=resolved)
         revisions = self._trusted(cache, (newest, *(each for each in known if each.digest != newest.digest)))
-        inquiry.doubted, inquiry.pinned = (), None if spec.poll_interval else newest.digest
+        inquiry.doubted = ()
+        inquiry.pinned = None if spec.poll_interval else newest.digest
         due = time.monotonic() + seconds(spec.poll_interval) if spec.poll_interval else None
         return Resolution(revisions, resolved, requirement.condition_for(newest), due, lookup.login)
 
@@ -195,7 +202,9 @@ class Resolver:
 
     def _as_recorded(self, cache: AnyCache, delivered: tuple[Revision, ...]) -> Resolution | None:
         """What an earlier run of the operator found for this very spec, so that a restart moves no pinned tag."""
-        spec, status, trusted = cache.spec, cache.status, self._trusted(cache, delivered)
+        spec = cache.spec
+        status = cache.status
+        trusted = self._trusted(cache, delivered)
         if not (status and trusted and status.observed_generation == cache.metadata.generation):
             return None
         resolved = cache.condition("Resolved")

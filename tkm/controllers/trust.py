@@ -33,7 +33,8 @@ class Requirement:
 
 class Policy:
     def __init__(self, settings: TrustSettings) -> None:
-        self._allowed, self._root = settings.allowed_registries, TrustedRoot(settings.trusted_root)
+        self._allowed = settings.allowed_registries
+        self._root = TrustedRoot(settings.trusted_root)
         self._rules = [(rule.repositories, [self._signer(each) for each in rule.signers]) for rule in settings.rules]
         if settings.trusted_root:
             _ = self._root.digest  # a bad file stops the start

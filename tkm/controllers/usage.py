@@ -50,7 +50,9 @@ def add_up(uses: Iterable[Use], delivery: str, current: str | None, nodes: Conta
         volumes = [volume for volume in use.status.volumes if volume.delivery == delivery]
         digests = {volume.digest for volume in volumes if volume.state == "Warm"}
         if use.status.active and use.status.node in nodes:
-            using, outdated, cold = using + bool(digests), outdated + bool(digests - {current}), cold + (not digests)
+            using = using + bool(digests)
+            outdated = outdated + bool(digests - {current})
+            cold = cold + (not digests)
         if digests and (count := sum(volume.compilations.compiled for volume in volumes)):
             missing, compiled = missing + 1, compiled + count
     return Usage(PodCounts(using=using, outdated=outdated, cold=cold), MissCounts(pods=missing, compiled=compiled))

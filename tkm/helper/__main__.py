@@ -25,13 +25,15 @@ async def _carry_out(plan: Plan) -> Outcome:
 def main() -> None:
     if PLAN_VARIABLE not in os.environ:
         sys.exit("tkm-helper is for the containers that TKM's operator adds: you want `tkm`")
-    plan, failed = Plan.model_validate_json(os.environ[PLAN_VARIABLE]), False
+    plan = Plan.model_validate_json(os.environ[PLAN_VARIABLE])
+    failed = False
     try:
         outcome = asyncio.run(_carry_out(plan))
     except Exception as error:
         if not isinstance(error, TkmError | OSError):
             traceback.print_exc()
-        outcome, failed = Outcome(reason=getattr(error, "reason", "Failed"), message=printable(error, 800)), True
+        outcome = Outcome(reason=getattr(error, "reason", "Failed"), message=printable(error, 800))
+        failed = True
     print(answer := outcome.model_dump_json(exclude_defaults=True))
     Path(plan.outcome).write_text(answer)
     sys.exit(failed and (plan.required or plan.step != "deliver"))  # a cache is an optimisation

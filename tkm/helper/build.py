@@ -42,7 +42,8 @@ async def pack(workplace: Workplace) -> Outcome:
     ]
     warnings: list[str] = []
     try:
-        trees, layout = read_trees(sources, warnings), _layout(workplace)
+        trees = read_trees(sources, warnings)
+        layout = _layout(workplace)
     except NothingCompiled:
         variables = ", ".join(place.env for place in plan.places)
         raise NothingCompiled(f"the workload compiled nothing: does it heed one of {variables}?") from None
@@ -54,7 +55,8 @@ async def pack(workplace: Workplace) -> Outcome:
 
 async def push(workplace: Workplace) -> Outcome:
     """By digest alone."""
-    layout, repository = _layout(workplace), await workplace.open()
+    layout = _layout(workplace)
+    repository = await workplace.open()
     trees = await trees_in(layout, await layout.manifest("latest"))
     for tree in trees:
         await repository.put_blob(tree.layer, workplace.scratch / "image/blobs" / tree.layer.digest.replace(":", "/"))
@@ -64,7 +66,8 @@ async def push(workplace: Workplace) -> Outcome:
 
 async def check(workplace: Workplace) -> Outcome:
     """What the workload wrote after the cache was delivered."""
-    since_ns, places = (workplace.scratch / DELIVERED_MARK).stat().st_mtime_ns, workplace.plan.places
+    since_ns = (workplace.scratch / DELIVERED_MARK).stat().st_mtime_ns
+    places = workplace.plan.places
     shipped = {
         place: Shipment.of(kind_of_tree(place.tree), [Path(place.directory)], since_ns, bounded=False)
         for place in places

@@ -35,7 +35,8 @@ async def deliver(workplace: Workplace) -> Outcome:
 
 
 async def _pull_all(workplace: Workplace) -> Outcome:
-    plan, fetcher = workplace.plan, Fetcher(await workplace.open())
+    plan = workplace.plan
+    fetcher = Fetcher(await workplace.open())
     host = host_with([plan.gpu] if plan.gpu else [])
     image = await describe(fetcher)
     given: list[Variant] = []

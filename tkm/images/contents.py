@@ -12,8 +12,11 @@ from tkm.oci.pack import Member
 
 def members_of(local: LocalTree, prefix: str, strip: bool, location: str | None = None) -> list[Member]:
     """Relocated to one fixed path, so that the digest does not depend on where the cache was built."""
-    files, kind, root = local.files(strip), local.source.kind, local.source.root
-    present, fixed = set(files), location or usual_location(local.source.name)
+    files = local.files(strip)
+    kind = local.source.kind
+    root = local.source.root
+    present = set(files)
+    fixed = location or usual_location(local.source.name)
 
     def rewritten(path: str) -> bytes:
         return kind.rewrite(path, read_small(root / path), fixed, present)
@@ -31,7 +34,8 @@ def members_of(local: LocalTree, prefix: str, strip: bool, location: str | None 
 
 
 def summarise(local: LocalTree, members: list[Member] | None = None) -> Tree:
-    source, members = local.source, members or members_of(local, "", strip=False)
+    source = local.source
+    members = members or members_of(local, "", strip=False)
     return Tree(
         name=source.name,
         kind=source.kind.name,

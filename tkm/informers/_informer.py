@@ -147,7 +147,9 @@ class _Feed(Generic[R]):
             informer._tell(informer._handlers, change)
 
     def change(self, item: R | Undecodable, deleted: bool, resource_version: str) -> None:
-        informer, key, new = self._informer, item.key, self._admit(item)
+        informer = self._informer
+        key = item.key
+        new = self._admit(item)
         changes = []
         if deleted:
             if (old := self._store.get(key)) is not None:

@@ -119,7 +119,9 @@ class Client:
 
     async def _apply_status(self, obj: Resource, status: Json) -> None:
         # The server ignores a UID in a custom object's status, so only the version can tell the two apart.
-        served_as, path, metadata = obj.resource_type, f"{_path(obj)}/status", obj.metadata
+        served_as = obj.resource_type
+        path = f"{_path(obj)}/status"
+        metadata = obj.metadata
         for tries_left in reversed(range(_STATUS_TRIES)):
             body = {
                 "apiVersion": served_as.api_version,

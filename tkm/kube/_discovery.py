@@ -34,7 +34,8 @@ def _in_cluster() -> Cluster:
         token = read_file(SERVICE_ACCOUNT / "token", "the service account's token").decode()
         return Identity(bearer(token), Tls(ca=read_file(SERVICE_ACCOUNT / "ca.crt", "the cluster's CA")))
 
-    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    host = os.environ["KUBERNETES_SERVICE_HOST"]
+    port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     return Cluster(
         server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
         identify=lambda: asyncio.to_thread(identify),

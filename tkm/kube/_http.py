@@ -71,7 +71,8 @@ class Connection(asyncio.Protocol):
         await self.ask(request)
         if self.status != 200:
             raise OSError(f"the proxy answered {self.status}")
-        self._parser, self._is_complete = HttpResponseParser(self), True
+        self._parser = HttpResponseParser(self)
+        self._is_complete = True
 
     async def _more(self) -> None:
         if self._error is not None:
@@ -117,7 +118,8 @@ class Connection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:
-            self.status, self._may_reuse = status, self._parser.should_keep_alive()
+            self.status = status
+            self._may_reuse = self._parser.should_keep_alive()
 
     def on_body(self, part: bytes) -> None:
         self._body.append(part)
@@ -128,7 +130,9 @@ class Connection(asyncio.Protocol):
 
 class Pool:
     def __init__(self, server: SplitResult, server_name: str | None, proxy: SplitResult | None) -> None:
-        self._server, self._server_name, self._proxy = server, server_name or server.hostname, proxy
+        self._server = server
+        self._server_name = server_name or server.hostname
+        self._proxy = proxy
         self._idle: list[Connection] = []
         self._busy: set[Connection] = set()
         self._is_closed = False
@@ -161,7 +165,8 @@ class Pool:
             connection.close()
 
     async def _dial(self, context: ssl.SSLContext) -> Connection:
-        loop, first = asyncio.get_running_loop(), self._proxy or self._server
+        loop = asyncio.get_running_loop()
+        first = self._proxy or self._server
         async with asyncio.timeout(_DIAL_SECONDS):
             _, connection = await loop.create_connection(
                 lambda: Connection(context), first.hostname or "", _port(first)

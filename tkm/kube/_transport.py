@@ -24,7 +24,8 @@ _is_request_line = re.compile(r"(GET|POST|PUT|PATCH|DELETE) /[!-~]*").fullmatch
 class Transport:
     def __init__(self, cluster: Cluster, user_agent: str, timeout: float) -> None:
         self.server = cluster.server.rstrip("/")
-        url, proxy = _parse(self.server, "an API server"), cluster.proxy or proxy_for(self.server)
+        url = _parse(self.server, "an API server")
+        proxy = cluster.proxy or proxy_for(self.server)
         self.host = url.netloc.rpartition("@")[2]
         self.listeners: list[Callable[[str, str], None]] = []  # each hears every method and status code
         self._pool = Pool(url, cluster.server_name, _parse(proxy, "a proxy") if proxy else None)

@@ -73,7 +73,8 @@ async def _fetch_token(
         raise AccessDenied(f"the token service of {registry} refused {who}")
     try:
         issued = json.loads(body or b"")
-        token, lifetime = issued.get("token") or issued["access_token"], float(issued.get("expires_in") or 60)
+        token = issued.get("token") or issued["access_token"]
+        lifetime = float(issued.get("expires_in") or 60)
         if response.status != 200 or not (token.isascii() and token.isprintable()):
             raise ValueError
     except (ValueError, LookupError, AttributeError, TypeError):

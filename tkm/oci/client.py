@@ -23,7 +23,8 @@ class Registries:
         self._network = Network(options)
         # There is always the registry to turn to, so a mirror gets little patience.
         self._mirror_network = Network(replace(options, attempts=2, longest_pause=1, read_timeout=20))
-        self.limits, self.providers = limits or Limits(), providers or Providers(())
+        self.limits = limits or Limits()
+        self.providers = providers or Providers(())
 
     async def __aenter__(self) -> Self:
         return self

@@ -51,7 +51,8 @@ class DockerConfig:
         except (ValueError, RecursionError):
             raise BadCredentials("it is not JSON") from None
         if isinstance(config, dict):
-            auths, helpers = config.get("auths", config) or {}, config.get("credHelpers") or {}
+            auths = config.get("auths", config) or {}
+            helpers = config.get("credHelpers") or {}
             if isinstance(auths, dict) and isinstance(helpers, dict):
                 return cls(auths, helpers, config.get("credsStore"))
         raise BadCredentials('it is not a Docker configuration, which looks like {"auths": {"HOST": {...}}}')
@@ -72,7 +73,8 @@ class DockerConfig:
 def parse_entry(entry: Any) -> Credential:
     try:
         fields = {name.lower(): value for name, value in entry.items() if value}
-        username, password = fields.get("username", ""), fields.get("password", "")
+        username = fields.get("username", "")
+        password = fields.get("password", "")
         if encoded := "".join(fields.get("auth", "").split()):
             username, password = base64.b64decode(encoded + "==").decode().split(":", 1)
         # `echo user:password | base64` leaves a line end in it.

@@ -34,7 +34,8 @@ async def local_login(reference: Reference) -> Credential | None:
 
 
 def _config_files() -> Iterator[Path]:
-    docker, runtime = os.environ.get("DOCKER_CONFIG") or "~/.docker", os.environ.get("XDG_RUNTIME_DIR")
+    docker = os.environ.get("DOCKER_CONFIG") or "~/.docker"
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
     for name in (
         f"{docker}/config.json",
         os.environ.get("REGISTRY_AUTH_FILE"),
@@ -55,7 +56,8 @@ async def _ask_helper(helper: Any, reference: Reference) -> Credential | None:
         return None
     try:
         answer = {} if status else json.loads(output)
-        username, secret = str(answer["Username"]), str(answer["Secret"])
+        username = str(answer["Username"])
+        secret = str(answer["Secret"])
     except (ValueError, LookupError, TypeError):
         raise BadCredentials(f"{program} gave no credentials: try `echo {server} | {program} get`") from None
     if not secret:

@@ -90,7 +90,9 @@ class Network:
                 ) from None
             except aiohttp.ClientSSLError as error:
                 if url.scheme == "https" and url.raw_authority == registry and self._may_be_plain(registry):
-                    self._schemes[registry], url, attempt = "http", url.with_scheme("http"), attempt - 1
+                    self._schemes[registry] = "http"
+                    url = url.with_scheme("http")
+                    attempt = attempt - 1
                     continue
                 raise RegistryRefused(
                     f"{error.host}:{error.port} does not speak TLS: allow plain HTTP for it, if that is meant"
@@ -101,7 +103,8 @@ class Network:
                 if response.status not in _RETRIED:
                     return response
                 response.close()
-                problem, pause = f"it answered {response.status} {response.reason}", _retry_after(response) or pause
+                problem = f"it answered {response.status} {response.reason}"
+                pause = _retry_after(response) or pause
                 if pause > self.options.longest_pause:
                     raise RegistryUnavailable(f"{registry} answered {response.status}: try again in {pause:.0f} s")
             if attempt >= self.options.attempts:
@@ -129,7 +132,8 @@ class Network:
     ) -> aiohttp.ClientResponse:
         if url.scheme != "https" and not (url.scheme == "http" and self._may_be_plain(registry)):
             raise RegistryRefused(f"{registry} pointed to {url.scheme}://{url.host}, which is not HTTPS")
-        foreign, proxy = url.host != URL(f"//{registry}").host, proxy_for(str(url))
+        foreign = url.host != URL(f"//{registry}").host
+        proxy = proxy_for(str(url))
         refusal = RegistryRefused(f"{registry} pointed to {url.host}, a loopback or link-local address")
         if foreign and proxy and names_local_address(url.host or ""):  # the proxy resolves names, not we
             raise refusal

@@ -34,7 +34,9 @@ class Layer:
 
 class _Hashing(io.RawIOBase):
     def __init__(self, inner: BinaryIO) -> None:
-        self._inner, self._hasher, self._written = inner, hashlib.sha256(), 0
+        self._inner = inner
+        self._hasher = hashlib.sha256()
+        self._written = 0
 
     def write(self, data: bytes) -> int:  # type: ignore[override]
         self._hasher.update(data)

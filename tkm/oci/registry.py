@@ -89,7 +89,8 @@ class RegistryRepository(Repository):
 
     async def _put_manifest(self, raw: RawManifest, tag: str | None) -> bool:
         self._actions = "pull,push"
-        path, headers = f"manifests/{tag or raw.digest}", {"Content-Type": raw.descriptor.media_type}
+        path = f"manifests/{tag or raw.digest}"
+        headers = {"Content-Type": raw.descriptor.media_type}
         async with await self._expect("PUT", path, self.reference.name, headers, raw.content) as response:
             return "OCI-Subject" in response.headers
 
@@ -112,7 +113,8 @@ class RegistryRepository(Repository):
                     if response.status == 200 or (response.status == 206 and resumed):
                         repeated = received if response.status == 200 else 0
                         async for chunk in response.content.iter_any():
-                            fresh, repeated = chunk[repeated:], max(0, repeated - len(chunk))
+                            fresh = chunk[repeated:]
+                            repeated = max(0, repeated - len(chunk))
                             received += len(fresh)
                             yield fresh
                         return

@@ -65,7 +65,9 @@ class Unpacker:
         self, destination: Path, prefix: str, limits: Limits, *, open_to_all: bool = False, keep_mtimes: bool = False
     ) -> None:
         self.abandoned = threading.Event()
-        self._root, self._prefix, self._limits = str(destination), prefix.split("/") if prefix else [], limits
+        self._root = str(destination)
+        self._prefix = prefix.split("/") if prefix else []
+        self._limits = limits
         self._open_to_all, self._keep_mtimes = open_to_all, keep_mtimes
         self._layer = self._entries = self._bytes = 0
         self._files: dict[str, tuple[int, int]] = {}  # the layer that wrote each, and its size

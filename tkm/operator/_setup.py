@@ -26,10 +26,13 @@ def add_controllers(
 
     `namespace` is where the agents run, by default the client's. `helper_image` is TKM's own, for the pods of builds.
     """
-    config, namespace = config or Config(), namespace or manager.client.namespace
-    own, shared = manager.informer(TritonKernelCache).store, manager.informer(TritonKernelCacheCluster).store
+    config = config or Config()
+    namespace = namespace or manager.client.namespace
+    own = manager.informer(TritonKernelCache).store
+    shared = manager.informer(TritonKernelCacheCluster).store
     metrics = OperatorMetrics(manager.registry, lambda: [*own.list(), *shared.list()])
-    registries, policy = config._registries(), Policy(config.trust)
+    registries = config._registries()
+    policy = Policy(config.trust)
     secrets = PullSecrets(manager.client, namespace, config.registries.credentials_namespace)
     for kind in (TritonKernelCache, TritonKernelCacheCluster):
         resolver = Resolver(registries, policy, secrets, metrics)

@@ -26,7 +26,8 @@ class _AnyPod(Resource, api_version="v1", kind="Pod"):
 class Injector:
     def __init__(self, manager: Manager, helper: Helper, usual_delivery: str) -> None:
         self._helper, self._usual_delivery = helper, usual_delivery
-        self._own, self._shared = manager.informer(TritonKernelCache), manager.informer(TritonKernelCacheCluster)
+        self._own = manager.informer(TritonKernelCache)
+        self._shared = manager.informer(TritonKernelCacheCluster)
         self._deliveries = manager.informer(TritonKernelCacheDelivery)
         self._injections = Counter("tkm_injections", "Pods given a cache.", ["delivery"], registry=manager.registry)
         for delivery in DELIVERIES:
@@ -34,7 +35,8 @@ class Injector:
         self.webhook = Webhook(PATH, _AnyPod, self._admit, fail_open=True)
 
     async def _admit(self, request: Admission[_AnyPod]) -> None:
-        metadata, namespace = request.object.metadata, request.namespace or ""
+        metadata = request.object.metadata
+        namespace = request.namespace or ""
         if request.operation != "CREATE" or not (name := metadata.labels.get(CACHE_LABEL)):
             return
         warnings: list[str] = []

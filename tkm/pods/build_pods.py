@@ -93,10 +93,8 @@ class BuildPods:
 
     def _workload_pod(self, target: BuildTarget) -> tuple[Json, Json, Placement]:
         template = self._template()
-        spec, warmup = (
-            template["spec"],
-            [{"name": WARMUP, **_without_nulls(self.spec.warmup)}] if self.spec.warmup else [],
-        )
+        spec = template["spec"]
+        warmup = [{"name": WARMUP, **_without_nulls(self.spec.warmup)}] if self.spec.warmup else []
         workload, *others = spec["containers"]
         theirs = [*spec.get("initContainers", ()), *others, workload, *warmup]
         _check_apart(spec, theirs)

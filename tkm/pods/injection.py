@@ -66,7 +66,8 @@ def inject(
 ) -> list[str]:
     """Edits `spec`, and gives warnings. Neither the cache nor its delivery need exist yet."""
     warnings: list[str] = []
-    served, trees = _served(spec, wishes.containers, warnings), trees_with(cache.spec.trees if cache else ())
+    served = _served(spec, wishes.containers, warnings)
+    trees = trees_with(cache.spec.trees if cache else ())
     images = list(dict.fromkeys(container.get("image") or "" for container in served))
 
     def volume(tree: TreeAt) -> Json:

@@ -30,7 +30,10 @@ class Context:
         shared: "SharedStatuses",
     ) -> None:
         self.cache, self.client = cache, client
-        self._controller, self._key, self._recorder, self._shared = controller, key, recorder, shared
+        self._controller = controller
+        self._key = key
+        self._recorder = recorder
+        self._shared = shared
         self._applied: dict[str, Json] = {}
 
     @cached_property

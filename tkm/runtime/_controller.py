@@ -77,7 +77,9 @@ class Controller(Generic[R]):
         self.kind = kind
         self.name = name or type_of(kind).kind.lower()
         self._reconcile, self._gone = reconcile, gone
-        self._workers, self._timeout, self._backoff = workers, timeout, backoff or Backoff()
+        self._workers = workers
+        self._timeout = timeout
+        self._backoff = backoff or Backoff()
         self._leader_only = leader_only
         self._scopes: dict[type[Resource], Scope] = {}
         self._sources = [Source(kind, None, when)]

@@ -238,7 +238,8 @@ class Manager:
             waiting = any(each.store.list() and each.kind not in keeper.published for each in informers)
             return "the API server does not trust the certificate yet" if waiting else None
 
-        self._keeper, informers = keeper, [self.informer(kind, keeper.scope_of(kind)) for kind in keeper.configurations]
+        self._keeper = keeper
+        informers = [self.informer(kind, keeper.scope_of(kind)) for kind in keeper.configurations]
         for kind in keeper.configurations:
             self.add(keeper.controller(kind))
         self.add_readiness_check("webhook-certificate", unpublished)
@@ -252,7 +253,8 @@ class Manager:
         await task()
 
     def _count_requests(self, stack: AsyncExitStack) -> None:
-        transport, counters = self.client._transport, dict[tuple[str, str], Callable[[], None]]()
+        transport = self.client._transport
+        counters = dict[tuple[str, str], Callable[[], None]]()
 
         def count(method: str, code: str) -> None:
             if (method, code) not in counters:

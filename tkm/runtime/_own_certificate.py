@@ -65,7 +65,8 @@ class _Validating(_Configuration, api_version=_REGISTRATION, kind="ValidatingWeb
 
 class CertificateKeeper:
     def __init__(self, wanted: OwnCertificate, namespace: str) -> None:
-        self._wanted, self._namespace = wanted, wanted.namespace or namespace
+        self._wanted = wanted
+        self._namespace = wanted.namespace or namespace
         self.configurations: dict[type[_Configuration], str] = {
             kind: name for kind, name in ((_Mutating, wanted.mutating), (_Validating, wanted.validating)) if name
         }
@@ -112,7 +113,8 @@ class CertificateKeeper:
         period, (current, following) = self._wanted.rotate_every, (_pair(data, name) for name in ("tls", "next"))
         if _time_left(following) > 2 * period and _time_left(current) > timedelta(0):
             return None
-        serving, fresh = following if _time_left(following) > period / 2 else self._issue(), self._issue()
+        serving = following if _time_left(following) > period / 2 else self._issue()
+        fresh = self._issue()
         return {
             "last.crt": current.certificate if _time_left(current) > timedelta(0) else b"",
             "tls.crt": serving.certificate,

@@ -52,7 +52,8 @@ class WorkQueue(Generic[K]):
         if key in self._delayed:
             due, earlier_priority, timer = self._delayed.pop(key)
             timer.cancel()
-            after, priority = min(after, due - self._loop.time()), max(priority, earlier_priority)
+            after = min(after, due - self._loop.time())
+            priority = max(priority, earlier_priority)
         elif after > 0:
             self._metrics.delayed()
         if key in self._ready:

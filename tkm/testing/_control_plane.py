@@ -102,7 +102,9 @@ class ControlPlane:
         )
 
     def _start(self) -> None:
-        home, self._port, self._token = self.directory, free_port(), os.urandom(16).hex()
+        home = self.directory
+        self._port = free_port()
+        self._token = os.urandom(16).hex()
         self.url = f"https://127.0.0.1:{self._port}"
         self._ca = issue("test cluster")
         self.ca_file = self._ca.write(home / "ca") / "tls.crt"
