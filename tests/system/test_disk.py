@@ -48,12 +48,18 @@ async def test_a_full_disk_gives_cold_starts_and_a_condition_until_there_is_room
         with contextlib.suppress(OSError):
             (store / "ballast").write_bytes(bytes(8 << 20))
 
-        assert os.listdir((await rig.volume(agent, "old")).path) == []
+        unrecorded = await rig.volume(agent, "old")
+        assert os.listdir(unrecorded.path) == []
         await rig.condition(cache := await megabyte_cache(rig, "new"), "Degraded", "DiskFull")
         assert "DiskFull" in await rig.note("ColdStart")
 
         (store / "ballast").unlink()
         await rig.delivered(cache)
         assert os.listdir((await rig.volume(agent, "new")).path) == ["new"]
+
+        (unrecorded.path / "written").touch()
+        agent.kill()
+        agent.start()
+        assert os.listdir((await unrecorded.publish()).path) == ["written"], "it is in use, and stays as it is"
     finally:
         subprocess.run(["umount", "--lazy", store], check=True)

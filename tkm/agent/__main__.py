@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import os
 import socket
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,6 @@ async def _serve(daemon: Daemon) -> None:
     flags = daemon.flags
     # More threads than the default, so that a mount never queues behind pulls and copies.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
-    sys.setswitchinterval(0.001)  # a mount passes between threads several times, and each could wait out another's turn
     manager = Manager(
         daemon.client,
         probes=daemon.probes,

@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from tkm._files import write_atomically
+from tkm.agent.orders import Order, all_orders
 from tkm.api._core import Node
 from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
 from tkm.api._names import delivery_name
@@ -30,6 +31,7 @@ class Catalog:
         self._file = directory / "catalog.json"
         self._deliveries, self._node = deliveries, node
         self._saved = _Snapshot()
+        self._orders: list[Order] | None = None
         self._changed = asyncio.Event()
         deliveries.subscribe(lambda _: self._announce())
 
@@ -49,6 +51,12 @@ class Catalog:
 
     def deliveries(self) -> list[Delivery]:
         return self._deliveries.store.list() if self._deliveries.has_synced else list(self._saved.deliveries.values())
+
+    def orders(self) -> list[Order]:
+        """Every tree that a current Delivery names. Each mount leads here, so it is kept until one changes."""
+        if self._orders is None:
+            self._orders = [order for delivery in self._deliveries.store.list() for order in all_orders(delivery)]
+        return self._orders
 
     def find(self, name: str, namespace: str) -> Delivery | None:
         """The namespace's own cache first, then a cluster-scoped one that is open to it."""
@@ -70,7 +78,7 @@ class Catalog:
         snapshot = _Snapshot.model_construct(node=self.node(), deliveries=deliveries)  # this follows every mount
         if (deliveries, essence_of(snapshot.node)) != (self._saved.deliveries, essence_of(self._saved.node)):
             await asyncio.to_thread(lambda: write_atomically(self._file, snapshot.model_dump_json().encode()))
-            self._saved = snapshot
+        self._saved = snapshot  # even if equal, as the very same objects compare at once
 
     def _get(self, cache: Key) -> Delivery | None:
         name = delivery_name(cache)
@@ -80,5 +88,6 @@ class Catalog:
         return found if found and found.spec.cache.key == cache else None
 
     def _announce(self) -> None:
+        self._orders = None
         self._changed.set()
         self._changed = asyncio.Event()

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 
 from tkm._waiting import woken_by
 from tkm.agent.catalog import Catalog
-from tkm.agent.orders import all_orders
 from tkm.agent.puller import Puller
 from tkm.agent.room import Room
 from tkm.agent.store import Store
@@ -42,7 +41,7 @@ class Housekeeper:
     async def _collect(self) -> None:
         if self._catalog.is_current:
             # Whatever the GPUs: a driver that is away for a while should not cost the node its caches.
-            orders = [order for delivery in self._catalog.deliveries() for order in all_orders(delivery)]
+            orders = self._catalog.orders()
             self._puller.abandon_all_but({order.origin for order in orders if order.is_newest})
             await self._store.collect({order.key for order in orders}, self._volumes.layers())
         await self._store.trim_views(self._volumes.layers)

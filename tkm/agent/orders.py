@@ -36,7 +36,7 @@ class Order:
         parts = (tenant, variant.tree.kind, variant.prefix, *(layer.digest for layer in variant.layers))
         return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
 
-    @property
+    @cached_property
     def origin(self) -> Origin:
         return Origin(self.key, self.revision.repository)
 

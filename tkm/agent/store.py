@@ -101,7 +101,6 @@ class Store:
         except BaseException:
             self._debris.add(directory)
             raise
-        tree.scrubbed_at = time.monotonic()
         if self._trees.setdefault(key, tree) is not tree:
             self._debris.add(directory)
 
@@ -109,11 +108,10 @@ class Store:
         """A directory to lay over the tree, so that it works at `location`."""
         name = hashlib.sha256(f"{boot_id()}{location}".encode()).hexdigest()[:16]
         async with tree.building:
-            known = name in tree.views and await asyncio.to_thread(tree.has_view, name)
-            is_due = not known or tree.scrubbed_at is None or tree.record.files <= _QUICK_TO_CHECK
-            if is_due and not await self._is_whole(tree):
-                raise Damaged("the node's copy of the cache was damaged, and is being fetched again")
-            if not known:
+            thoroughly = tree.scrubbed_at is None or tree.record.files <= _QUICK_TO_CHECK
+            if not (name in tree.views and await asyncio.to_thread(tree.can_serve, name, thoroughly)):
+                if not await self._is_whole(tree):
+                    raise Damaged("the node's copy of the cache was damaged, and is being fetched again")
                 await asyncio.to_thread(tree.build_view, name, location)
             tree.views[name] = tree.used_at = time.monotonic()
             tree.last_used = time.time()
@@ -126,7 +124,6 @@ class Store:
                 await self._is_whole(tree)
 
     async def _is_whole(self, tree: StoredTree) -> bool:
-        tree.scrubbed_at = time.monotonic()
         if await asyncio.to_thread(tree.is_as_recorded):
             return True
         if self._trees.get(tree.record.key) is tree:

@@ -62,19 +62,21 @@ class StoredTree:
 
     def finish(self) -> None:
         self._save(**_survey(self.files)._asdict())
+        self.scrubbed_at = time.monotonic()
 
     def mark_synced(self) -> None:
         self._save(unsynced_in_boot=None)
 
     def is_as_recorded(self) -> bool:
+        self.scrubbed_at = time.monotonic()
         try:
             os.utime(self.directory, (self.last_used, self.last_used))
             return _survey(self.files).listing == self.record.listing
         except (FileNotFoundError, NotADirectoryError):
             return False
 
-    def has_view(self, name: str) -> bool:
-        return self.view(name).is_dir() and self.files.is_dir()
+    def can_serve(self, view: str, thoroughly: bool) -> bool:
+        return self.view(view).is_dir() and (self.is_as_recorded() if thoroughly else self.files.is_dir())
 
     def build_view(self, name: str, location: str) -> None:
         draft = self.view(f"{name}.draft")

@@ -16,6 +16,8 @@ from tkm.agent.room import spare_bytes
 from tkm.api._core import Pod
 from tkm.kube import Logger, Model, ObjectMeta
 
+_RECORD = "volume.json"
+
 _log = Logger("tkm.agent")
 
 
@@ -74,7 +76,7 @@ class VolumeFiles:
         volumes = []
         for home in self._root.iterdir():
             with contextlib.suppress(OSError, ValueError):
-                volumes.append(Volume.model_validate_json((home / "volume.json").read_bytes()))
+                volumes.append(Volume.model_validate_json((home / _RECORD).read_bytes()))
         return volumes
 
     def homes(self) -> list[Path]:
@@ -85,41 +87,27 @@ class VolumeFiles:
         present = is_mounted(volume.target) if volume.mode == "overlay" else volume.target.is_dir()
         return present and volume.boot_id == boot_id()
 
-    def is_in_use_unrecorded(self, volume_id: str, target: Path) -> bool:
-        """A cold volume that was given while the store could not be written to."""
-        return not self.home(volume_id).exists() and target.is_dir() and any(target.iterdir())
+    def create(self, volume: Volume, layers: Sequence[Path]) -> Volume | None:
+        """With no layers it is cold. If this raises, nothing is left.
 
-    def create(self, volume: Volume, layers: Sequence[Path]) -> Volume:
-        """With no layers it is cold. If this raises, nothing is left."""
+        None if the pod has it already: an earlier agent gave it cold, while it could not write to the store.
+        """
         home, target = self.home(volume.volume_id), volume.target
+        if not home.exists() and target.is_dir() and any(target.iterdir()):
+            return None
         self.destroy(volume.volume_id, target)
         try:
             target.mkdir(parents=True)
             target.chmod(0o777)
-            try:
-                if layers and spare_bytes(self._root) <= 0:
-                    raise OSError(errno.ENOSPC, "the disk is full")
-                home.mkdir()
-                mode = "cold" if not layers else "overlay" if self._overlay(home, target, layers) else "copy"
-                if mode == "copy":
-                    _copy(layers, target)
-                relative = tuple(str(layer.relative_to(self._store_root)) for layer in layers)
-                volume = volume.model_copy(update={"mode": mode, "layers": relative, "handed_over_ns": time.time_ns()})
-                write_atomically(home / "volume.json", volume.model_dump_json().encode())
-            except OSError:
-                if layers:
-                    raise
-                with contextlib.suppress(OSError):  # a cold volume needs nothing of the store
-                    remove_tree(home)
+            return self._fill(volume, home, layers) if layers else _record_if_possible(volume, home)
         except BaseException:
             self.destroy(volume.volume_id, target)
             raise
-        return volume
 
     def destroy(self, volume_id: str, target: Path) -> None:
         home = self.home(volume_id)
         if home.exists():
-            (home / "volume.json").unlink(missing_ok=True)
+            (home / _RECORD).unlink(missing_ok=True)
         elif not target.is_relative_to(self._pods):  # neither ours nor a pod's, so its content is not ours to remove
             with contextlib.suppress(OSError):
                 target.rmdir()
@@ -127,6 +115,15 @@ class VolumeFiles:
         unmount(target)
         remove_tree(target)
         remove_tree(home)
+
+    def _fill(self, volume: Volume, home: Path, layers: Sequence[Path]) -> Volume:
+        if spare_bytes(self._root) <= 0:
+            raise OSError(errno.ENOSPC, "the disk is full")
+        home.mkdir()
+        if not (is_overlay := self._overlay(home, volume.target, layers)):
+            _copy(layers, volume.target)
+        relative = tuple(str(layer.relative_to(self._store_root)) for layer in layers)
+        return _record(volume, home, mode="overlay" if is_overlay else "copy", layers=relative)
 
     def _overlay(self, home: Path, target: Path, layers: Sequence[Path]) -> bool:
         if not self._may_overlay:
@@ -141,6 +138,23 @@ class VolumeFiles:
             self._warned = True
             return False
         return True
+
+
+def _record(volume: Volume, home: Path, **changes: object) -> Volume:
+    volume = volume.model_copy(update={**changes, "handed_over_ns": time.time_ns()})
+    write_atomically(home / _RECORD, volume.model_dump_json().encode())
+    return volume
+
+
+def _record_if_possible(cold: Volume, home: Path) -> Volume:
+    """A cold volume needs nothing of the store."""
+    try:
+        home.mkdir()
+        return _record(cold, home)
+    except OSError:
+        with contextlib.suppress(OSError):
+            remove_tree(home)
+        return cold
 
 
 def _copy(layers: Sequence[Path], target: Path) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -120,8 +120,6 @@ class Volumes:
                 raise Mismatch("the volume is published there with other attributes")
             if await asyncio.to_thread(self._files.is_intact, existing):
                 return
-        elif await asyncio.to_thread(self._files.is_in_use_unrecorded, request.volume_id, request.target):
-            return
         if unknown := request.unknown_attributes:
             note = f"ignoring the volume attributes {', '.join(unknown)}: check their spelling"
             self._recorder.event(request.pod, "UnknownVolumeAttribute", note, warning=True)
@@ -153,8 +151,7 @@ class Volumes:
             last_try = patience <= _LONGEST_CALL
             try:
                 async with self._supply.content(request, wait, queued, pod_has, last_try) as content:
-                    volume = await asyncio.to_thread(self._files.create, _warm(request, content), content.layers)
-                    self._handed_over(volume)
+                    volume = await self._hand_over(_warm(request, content), content.layers)
             except OSError as error:
                 raise StoreFailed(error) from None
             except TkmError:
@@ -162,6 +159,8 @@ class Volumes:
             except Exception as error:  # not even a bug may keep a pod from starting
                 _log.exception("could not make a warm volume", pod=request.pod.key)
                 raise TkmError(f"the agent failed with {type(error).__name__}: see its log") from None
+        if volume is None:
+            return
         _log.info("gave a warm volume", pod=request.pod.key, cache=request.cache_name, mode=volume.mode)
         if volume.reason:
             self._recorder.event(request.pod, volume.reason, volume.message or "", warning=True)
@@ -169,17 +168,18 @@ class Volumes:
     async def _publish_empty(self, request: VolumeRequest, why: TkmError | None) -> None:
         problem = {"reason": why.reason, "message": str(why)[:500]} if why else {}
         blank = _blank(request).model_copy(update={"delivery": self._supply.delivery_name(request), **problem})
-        self._handed_over(await asyncio.to_thread(self._files.create, blank, ()))
-        if why:
+        if await self._hand_over(blank, ()) and why:
             _log.info("gave a cold volume", pod=request.pod.key, cache=request.cache_name, reason=why.reason, why=why)
             part = f"the tree {blank.tree} of " if blank.tree and isinstance(why, NoFit) else ""  # others may fit
             note = f"starting without {part}the cache {request.cache_name} ({why.reason}): {why}"
             self._recorder.event(request.pod, "ColdStart", note, warning=True)
 
-    def _handed_over(self, volume: Volume) -> None:
-        self._volumes[volume.volume_id] = volume
-        self._observer.follow(volume)
-        self._metrics.mounts.labels(volume.state.lower(), volume.reason or "").inc()
+    async def _hand_over(self, wanted: Volume, layers: Sequence[Path]) -> Volume | None:
+        if volume := await asyncio.to_thread(self._files.create, wanted, layers):
+            self._volumes[volume.volume_id] = volume
+            self._observer.follow(volume)
+            self._metrics.mounts.labels(volume.state.lower(), volume.reason or "").inc()
+        return volume
 
     def _digest_of_siblings(self, request: VolumeRequest) -> str | None:
         siblings = (
