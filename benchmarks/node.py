@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import statistics
 import tempfile
 import time
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.images import distinct_kernels
 from harness.daemons import CRDS, Agent, Operator
-from harness.kubelet import call
+from harness.kubelet import PodVolume, call
 from harness.opaque import push_files
 from harness.registry import crane_registry
 from harness.workloads import SIX, run_triton, tkm
@@ -24,17 +25,25 @@ BETWEEN_CALLS = 0.1
 """Each pod is reported to the API server, and back to back that alone would fill this machine's CPUs."""
 
 
-async def milliseconds(count, act, tidy=None):
-    times = []
-    for _ in range(count + 1):
-        started = time.perf_counter()
-        result = await act()
-        times.append(1000 * (time.perf_counter() - started))
-        if tidy:
-            await tidy(result)
-        await asyncio.sleep(BETWEEN_CALLS)
-    del times[0]  # the first has a mount path that was not seen before
-    return {"median": round(statistics.median(times), 1), "p99": round(sorted(times)[int(count * 0.99) - 1], 1)}
+async def milliseconds(rounds, calls):
+    """In turn, so that a slow spell of the machine's falls on all alike. A call may give a volume to take back."""
+    times = {name: [] for name in calls}
+    for _ in range(rounds + 1):
+        for name, act in calls.items():
+            started = time.perf_counter()
+            result = await act()
+            times[name].append(1000 * (time.perf_counter() - started))
+            if isinstance(result, PodVolume):
+                await result.unpublish()
+            await asyncio.sleep(BETWEEN_CALLS)
+    # The first has a mount path that was not seen before.
+    percentiles = {name: statistics.quantiles(each[1:], n=100, method="inclusive") for name, each in times.items()}
+    return {name: {"median": round(each[49], 1), "p99": round(each[98], 1)} for name, each in percentiles.items()}
+
+
+def stolen_seconds():
+    """For which a hypervisor has kept this machine's CPUs waiting. They show in any tail."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
 async def measure(home, plane, client, registry, stack):
@@ -46,12 +55,8 @@ async def measure(home, plane, client, registry, stack):
         caches = await client.list(TritonKernelCache)
         return all(each.holds("Ready") and (each.spec.node_selector or each.status.nodes.ready) for each in caches)
 
-    def publishing(cache, count):
-        return milliseconds(
-            count,
-            lambda: agent.volume(cache, mountPath="/cache", required="true").publish(),
-            lambda volume: volume.unpublish(),
-        )
+    def publishing(cache):
+        return lambda: agent.volume(cache, mountPath="/cache", required="true").publish()
 
     figures = {}
     await client.create(Node(metadata=ObjectMeta(name="node")))
@@ -75,11 +80,11 @@ async def measure(home, plane, client, registry, stack):
         "CPU %": round(100 * (agent.cpu_seconds() - cpu) / QUIET_SECONDS, 2),
     }
 
-    figures["ms for an empty call"] = await milliseconds(
-        300, lambda: call(socket_path(agent.kubelet_dir), "/csi.v1.Identity/Probe")
-    )
-    for name in (*sources, "large"):
-        figures[f"ms to publish {name}"] = await publishing(name, 300)
+    calls = {"ms for an empty call": lambda: call(socket_path(agent.kubelet_dir), "/csi.v1.Identity/Probe")}
+    calls |= {f"ms to publish {name}": publishing(name) for name in (*sources, "large")}
+    stolen = stolen_seconds()
+    figures |= await milliseconds(500, calls)
+    figures["CPU seconds stolen meanwhile"] = round(stolen_seconds() - stolen, 1)
 
     volume = await agent.volume("six").publish()
     runs = [[run_triton(cache, shapes=SIX) for cache in (own, volume.path)] for _ in range(15)]
@@ -102,9 +107,7 @@ async def measure(home, plane, client, registry, stack):
     agent.stop()
     agent.config = {"agent": {"volumeMode": "copy"}}
     agent.start()
-    for name in sources:
-        figures[f"ms to copy {name}"] = await publishing(name, 20)
-    return figures
+    return figures | await milliseconds(20, {f"ms to copy {name}": publishing(name) for name in sources})
 
 
 async def main():
