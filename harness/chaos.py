@@ -34,7 +34,7 @@ IS_ROOT = os.geteuid() == 0
 
 def content_of(tenant, version):
     noise = random.Random(f"{tenant}{version}")
-    return {f"{number % 4}/{number}": noise.randbytes(20_000) for number in range(24)}
+    return {f"{number % 4}/{number}": noise.randbytes(1500) for number in range(300)}
 
 
 def files_in(directory):
@@ -243,7 +243,7 @@ class Chaos:
         """A few idle connections are kept for reuse."""
         assert self.agent.metric("asyncio_tasks") <= tasks, (self.agent.metric("asyncio_tasks"), tasks)
         assert self.agent.metric("process_open_fds") <= descriptors + 4, self.agent.open_files()
-        return True
+        return not self.agent.watched_directories()
 
 
 async def run(faults, seed):

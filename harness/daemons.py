@@ -98,6 +98,12 @@ class Agent(Daemon):
     def volume(self, cache, **options):
         return pod_volume(self.kubelet_dir, cache, **options)
 
+    def watched_directories(self):
+        inotify = next(
+            each for each in Path(f"/proc/{self.process.pid}/fd").iterdir() if "inotify" in os.readlink(each)
+        )
+        return self._proc(f"fdinfo/{inotify.name}").count("inotify wd:")
+
     def trees(self):
         return list((self.store / "trees").iterdir())
 

@@ -1,8 +1,12 @@
+import os
+import shutil
+from pathlib import Path
+
 import pytest
 
 from tkm._errors import TkmError
-from tkm.agent import stored_tree
-from tkm.agent.store import Store
+from tkm.agent import stored_tree, tripwire
+from tkm.agent.store import Damaged, Store
 
 
 @pytest.fixture
@@ -50,6 +54,69 @@ async def test_unused_views_are_trimmed_to_the_last_few(store):
     views = [await store.view(tree, f"/path/{number}") for number in range(10)]
     await store.trim_views(lambda: {views[0]})
     assert [view for view in views if view.exists()] == [views[0], *views[-4:]]
+
+
+async def used_tree(store, key="key"):
+    async with store.adding(key, "triton") as directory:
+        for number in range(300):
+            (directory / f"{number}/inner").mkdir(parents=True)
+            (directory / f"{number}/inner/file").write_text("whole")
+    await store.view(tree := store.get(key), "/cache")
+    return tree
+
+
+def watches(store):
+    return Path(f"/proc/self/fdinfo/{store._tripwire._descriptor}").read_text().count("inotify wd:")
+
+
+DAMAGE = {
+    "cut short": lambda files: os.truncate(files / "7/inner/file", 1),
+    "deleted": lambda files: (files / "7/inner/file").unlink(),
+    "added": lambda files: (files / "7/inner/other").touch(),
+    "moved away": lambda files: (files / "7").rename(files.parent / "7"),
+    "all moved away": lambda files: files.rename(files.parent / "elsewhere"),
+    "all deleted": lambda files: shutil.rmtree(files.parent),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("watches_allowed", [100_000, 100])
+async def test_a_damaged_tree_is_never_served_with_or_without_watches(tmp_path, monkeypatch, damage, watches_allowed):
+    (tmp_path / "limit").write_text(str(watches_allowed))
+    monkeypatch.setattr(tripwire, "_USERS_LIMIT", tmp_path / "limit")
+    with (store := Store(tmp_path / "store")).opened():
+        tree = await used_tree(store)
+        assert watches(store) == (601 if watches_allowed > 100 else 0)
+        DAMAGE[damage](tree.files)
+        with pytest.raises(Damaged):
+            await store.view(tree, "/cache")
+        await store.collect({"key"}, set())
+        assert (store.get("key"), watches(store), tree.directory.exists()) == (None, 0, False)
+
+
+async def test_a_tree_is_walked_only_after_a_change(store, monkeypatch):
+    tree, walks, survey = await used_tree(store), [], stored_tree._survey
+    monkeypatch.setattr(stored_tree, "_survey", lambda root: walks.append(root) or survey(root))
+    (tree.files / "7/inner/file").read_text()
+    await store.view(tree, "/cache")
+    await store.scrub()
+    assert walks == []
+
+    (tree.files / "passing").touch()
+    (tree.files / "passing").unlink()
+    for _ in range(2):
+        await store.view(tree, "/cache")
+    assert walks == [tree.files]
+
+
+async def test_damage_is_found_without_a_pod_even_among_more_changes_than_the_kernel_keeps(store):
+    noisy, damaged = await used_tree(store, "noisy"), await used_tree(store, "damaged")
+    for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2 + 1):
+        (noisy.files / "passing").touch()
+        (noisy.files / "passing").unlink()
+    DAMAGE["deleted"](damaged.files)
+    await store.scrub()
+    assert store.trees() == [noisy]
 
 
 async def test_a_reboot_drops_the_trees_that_had_not_reached_the_disk(tmp_path, monkeypatch):

@@ -22,14 +22,12 @@ from tkm._errors import TkmError
 from tkm._files import make_open_directories, remove_tree
 from tkm.agent.mounts import boot_id, sync_filesystem
 from tkm.agent.stored_tree import StoredTree, TreeRecord, remove_stored_tree
+from tkm.agent.tripwire import Tripwire
 from tkm.kube import Logger
 
 FORMAT_VERSION = 1
 
 _SPARE_VIEWS = 4
-_SCRUB_SECONDS = 60
-_QUICK_TO_CHECK = 256
-"""Files. A few milliseconds' worth."""
 
 _log = Logger("tkm.agent")
 
@@ -58,11 +56,13 @@ class Store:
             raise TkmError(
                 f"cannot use {self.root} as the store ({error.strerror}): name another --store-dir"
             ) from None
+        self._tripwire = Tripwire()
         try:
             for directory in (self.root / "trees").iterdir():
                 self._load(directory)
             yield
         finally:
+            self._tripwire.close()
             os.close(descriptor)
 
     def get(self, key: str) -> StoredTree | None:
@@ -107,30 +107,48 @@ class Store:
     async def view(self, tree: StoredTree, location: str) -> Path:
         """A directory to lay over the tree, so that it works at `location`."""
         name = hashlib.sha256(f"{boot_id()}{location}".encode()).hexdigest()[:16]
-        async with tree.building:
-            thoroughly = tree.scrubbed_at is None or tree.record.files <= _QUICK_TO_CHECK
-            if not (name in tree.views and await asyncio.to_thread(tree.can_serve, name, thoroughly)):
-                if not await self._is_whole(tree):
-                    raise Damaged("the node's copy of the cache was damaged, and is being fetched again")
+        async with tree.lock:
+            has_view = await asyncio.to_thread(tree.note_use, name)
+            self._heed_tripwire()
+            if not (has_view and tree.is_checked and tree.is_watched) and not await self._is_whole(tree, watch=True):
+                raise Damaged("the node's copy of the cache was damaged, and is being fetched again")
+            if not has_view:
                 await asyncio.to_thread(tree.build_view, name, location)
-            tree.views[name] = tree.used_at = time.monotonic()
-            tree.last_used = time.time()
+            tree.views[name] = time.monotonic()
         return tree.view(name)
 
     async def scrub(self) -> None:
-        """Drops damaged trees. A volume cannot wait for a walk of a large one, so this follows their use."""
-        for tree in list(self._trees.values()):
-            if tree.scrubbed_at is None or tree.scrubbed_at < min(tree.used_at, time.monotonic() - _SCRUB_SECONDS):
-                await self._is_whole(tree)
+        """Drops damaged trees before a pod has to wait for that. Only those that pods have used are watched."""
+        self._heed_tripwire()
+        for tree in self.trees():
+            if not tree.is_checked:
+                async with tree.lock:
+                    await self._is_whole(tree, watch=bool(tree.views))
 
-    async def _is_whole(self, tree: StoredTree) -> bool:
-        if await asyncio.to_thread(tree.is_as_recorded):
-            return True
-        if self._trees.get(tree.record.key) is tree:
+    def _heed_tripwire(self) -> None:
+        if tripped := self._tripwire.tripped():
+            for tree in self._trees.values():
+                tree.is_checked &= tree.files not in tripped
+
+    async def _is_whole(self, tree: StoredTree, watch: bool) -> bool:
+        if not self._holds(tree):
+            return False
+        tree.is_watched = watch and await asyncio.to_thread(self._tripwire.arm, tree.files)
+        tree.is_checked, whole = True, False  # before the walk, so that a change during it calls for another
+        try:
+            whole = await asyncio.to_thread(tree.is_as_recorded)
+        finally:
+            tree.is_checked &= whole
+        if not whole and self._holds(tree):
             _log.warning("a tree was changed on disk, and is dropped", directory=tree.directory)
             self._drop(tree)
             self._lost_a_tree()
-        return False
+        if not self._holds(tree):  # it may have been swept before it was armed
+            await asyncio.to_thread(self._tripwire.disarm, tree.files)
+        return self._holds(tree)
+
+    def _holds(self, tree: StoredTree) -> bool:
+        return self._trees.get(tree.record.key) is tree
 
     async def collect(self, wanted: Collection[str], mounted: Collection[Path]) -> None:
         """Removes what no cache wants and no volume has among its layers."""
@@ -144,7 +162,7 @@ class Store:
         """Pods choose their mount paths, so only the last few unused views are kept."""
         for key, tree in list(self._trees.items()):
             if len(tree.views) > _SPARE_VIEWS:
-                async with tree.building:
+                async with tree.lock:
                     in_use = mounted()
                     oldest_first = sorted(tree.views, key=tree.views.__getitem__)
                     spare = [name for name in oldest_first if tree.view(name) not in in_use]
@@ -194,5 +212,6 @@ class Store:
 
     async def _sweep(self, directories: Iterable[Path]) -> None:
         for directory in directories:
+            await asyncio.to_thread(self._tripwire.disarm, directory / "files")
             await asyncio.to_thread(remove_stored_tree, directory)
             self._debris.discard(directory)

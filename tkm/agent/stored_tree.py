@@ -1,4 +1,4 @@
-"""One tree of the store, on disk. All of it blocks."""
+"""One tree of the store. What touches the disk blocks."""
 
 import asyncio
 import contextlib
@@ -35,11 +35,13 @@ class StoredTree:
     record: TreeRecord
     views: dict[str, float] = field(default_factory=dict)
     """When each was last asked for."""
-    used_at: float = 0
     last_used: float = field(default_factory=time.time)
     """On the wall clock, as it outlives the agent: it is its directory's time."""
-    scrubbed_at: float | None = None
-    building: asyncio.Lock = field(default_factory=asyncio.Lock)
+    is_checked: bool = False
+    """Whether it was found whole, and nothing has been heard to change it since."""
+    is_watched: bool = False
+    """Whether a change would be heard."""
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @classmethod
     def load(cls, directory: Path) -> Self | None:
@@ -62,21 +64,23 @@ class StoredTree:
 
     def finish(self) -> None:
         self._save(**_survey(self.files)._asdict())
-        self.scrubbed_at = time.monotonic()
+        self.is_checked = True
 
     def mark_synced(self) -> None:
         self._save(unsynced_in_boot=None)
 
     def is_as_recorded(self) -> bool:
-        self.scrubbed_at = time.monotonic()
         try:
-            os.utime(self.directory, (self.last_used, self.last_used))
             return _survey(self.files).listing == self.record.listing
         except (FileNotFoundError, NotADirectoryError):
             return False
 
-    def can_serve(self, view: str, thoroughly: bool) -> bool:
-        return self.view(view).is_dir() and (self.is_as_recorded() if thoroughly else self.files.is_dir())
+    def note_use(self, view: str) -> bool:
+        """Whether it has that view."""
+        self.last_used = time.time()
+        with contextlib.suppress(OSError):
+            os.utime(self.directory)
+        return self.view(view).is_dir()
 
     def build_view(self, name: str, location: str) -> None:
         draft = self.view(f"{name}.draft")
