@@ -10,7 +10,7 @@ from tkm.api._delivery import CacheReference, DeliverySpec, TritonKernelCacheDel
 from tkm.api._names import delivery_name
 from tkm.api._node_status import TritonKernelCacheNodeStatus
 from tkm.controllers.cache_status import news, status_of
-from tkm.controllers.fleet import COMPACT, agent_scope, deliveries_with_news, hardware, survey
+from tkm.controllers.fleet import COMPACT, Fleet, deliveries_with_news, hardware
 from tkm.controllers.pull_secrets import PullSecrets
 from tkm.controllers.resolver import Resolution, Resolver
 from tkm.controllers.usage import USES_OF, Use
@@ -25,8 +25,8 @@ _PATIENCE_SECONDS = 3.0
 
 
 class CacheReconciler:
-    def __init__(self, resolver: Resolver, secrets: PullSecrets) -> None:
-        self._resolver, self._secrets = resolver, secrets
+    def __init__(self, resolver: Resolver, secrets: PullSecrets, fleet: Fleet) -> None:
+        self._resolver, self._secrets, self._fleet = resolver, secrets, fleet
 
     async def reconcile(self, cache: AnyCache, ctx: Context) -> Requeue | None:
         delivery = ctx.cache.get(TritonKernelCacheDelivery, delivery_name(cache.key))
@@ -47,7 +47,7 @@ class CacheReconciler:
         status = status_of(
             cache,
             resolution,
-            survey(ctx.cache, cache.spec.node_selector),
+            self._fleet.survey(cache.spec.node_selector),
             ctx.cache.lookup(USES_OF, wanted.metadata.name),
         )
         await ctx.apply_status(cache, status)
@@ -82,7 +82,7 @@ def _delivery_for(
     return TritonKernelCacheDelivery(metadata=ObjectMeta(name=delivery_name(cache.key)), spec=spec)
 
 
-def cache_controller(kind: type[AnyCache], resolver: Resolver, secrets: PullSecrets, namespace: str) -> Controller[Any]:
+def cache_controller(kind: type[AnyCache], resolver: Resolver, secrets: PullSecrets, fleet: Fleet) -> Controller[Any]:
     def its_cache(delivery: TritonKernelCacheDelivery, _: Cache) -> list[Key]:
         key = delivery.spec.cache.key
         return [key] if bool(key.namespace) == kind.resource_type.namespaced else []
@@ -97,8 +97,8 @@ def cache_controller(kind: type[AnyCache], resolver: Resolver, secrets: PullSecr
     def every_cache(_: Resource, cluster: Cache) -> list[AnyCache]:
         return cluster.list(kind)
 
-    agents = agent_scope(namespace)
-    reconciler = CacheReconciler(resolver, secrets)
+    agents = fleet.agents
+    reconciler = CacheReconciler(resolver, secrets, fleet)
     controller = (
         Controller(kind, reconciler.reconcile, gone=reconciler.gone, workers=8, when=generation_changed)
         .triggered_by(resolver.answered)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from tkm.api._cache import AnyCache, CacheStatus, NodeCounts, RevisionSummary, TreeSummary, is_amiss
 from tkm.api._names import delivery_name
 from tkm.api._node_status import CacheOnNode
-from tkm.controllers.fleet import Fleet
+from tkm.controllers.fleet import Survey
 from tkm.controllers.resolver import Resolution
 from tkm.controllers.usage import Use, add_up
 from tkm.kube import Condition, stamp_conditions
@@ -17,7 +17,7 @@ _UNREMARKABLE = ("Pulling", "Resolving", "NodesFailed")
 """The first two pass by themselves, and Degraded tells of the last."""
 
 
-def status_of(cache: AnyCache, resolution: Resolution, fleet: Fleet, uses: Iterable[Use]) -> CacheStatus:
+def status_of(cache: AnyCache, resolution: Resolution, fleet: Survey, uses: Iterable[Use]) -> CacheStatus:
     before = cache.status or CacheStatus()
     reports = fleet.reports
     current = resolution.revisions[0] if resolution.revisions else None

@@ -3,15 +3,18 @@
 import functools
 import sys
 import time
-from collections.abc import Container, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Container, Mapping
+from typing import NamedTuple, TypeVar
 
 from tkm.api._core import AgentPod, Heartbeat, NodeMetadata
 from tkm.api._names import AGENT_LABELS
 from tkm.api._node_status import CacheOnNode, NodeReport, TritonKernelCacheNodeStatus
-from tkm.informers import Cache, Change, Scope
+from tkm.informers import Change, Informer, Scope
 from tkm.kube import Key, NotFound, Resource
-from tkm.runtime import Context, Controller, Predicate, Requeue, changed
+from tkm.kube._resource import R
+from tkm.runtime import Context, Controller, Manager, Predicate, Requeue, changed
+
+T = TypeVar("T")
 
 
 def agent_scope(namespace: str) -> Scope:
@@ -41,7 +44,7 @@ def deliveries_with_news(change: Change[TritonKernelCacheNodeStatus]) -> list[st
     return [name for name in {*old, *new} if old.get(name) is not new.get(name)]
 
 
-class Fleet(NamedTuple):
+class Survey(NamedTuple):
     selected: int
     """How many nodes the selector matches."""
     reports: Mapping[str, NodeReport]
@@ -50,20 +53,36 @@ class Fleet(NamedTuple):
     """All nodes."""
 
 
-def survey(cache: Cache, node_selector: Mapping[str, str]) -> Fleet:
+class Fleet:
     """An agent's pod shows that it lives at no cost in writes; one without a pod sends heartbeats."""
-    existing = selected = {node.metadata.name for node in cache.list(NodeMetadata)}
-    if node_selector:
-        selected = {node.metadata.name for node in cache.list(NodeMetadata, labels=node_selector)}
-    live = {pod.live_node for pod in cache.list(AgentPod)}
-    live |= {heartbeat.spec.holder_identity for heartbeat in cache.list(Heartbeat)}
-    live &= selected
-    reported = cache.list(TritonKernelCacheNodeStatus)
-    return Fleet(
-        len(selected),
-        {each.metadata.name: each.status for each in reported if each.metadata.name in live},
-        existing,
-    )
+
+    def __init__(self, manager: Manager, namespace: str) -> None:
+        self.agents = agents = agent_scope(namespace)
+        self._labels = _mirror(manager.informer(NodeMetadata), lambda node: node.metadata.labels)
+        self._reports = _mirror(manager.informer(TritonKernelCacheNodeStatus, COMPACT), lambda each: each.status)
+        self._by_pod = _mirror(manager.informer(AgentPod, agents), lambda pod: pod.live_node)
+        self._by_heartbeat = _mirror(manager.informer(Heartbeat, agents), lambda beat: beat.spec.holder_identity)
+
+    def survey(self, node_selector: Mapping[str, str]) -> Survey:
+        wanted = node_selector.items()
+        selected = {node for node, labels in self._labels.items() if wanted <= labels.items()}
+        live = selected.intersection([*self._by_pod.values(), *self._by_heartbeat.values()])
+        reports = {node: report for node, report in self._reports.items() if node in live}
+        return Survey(len(selected), reports, self._labels)
+
+
+def _mirror(informer: Informer[R], part: Callable[[R], T]) -> Mapping[str, T]:
+    """One part of each object, by name. While nodes join, every cache reads them all each second."""
+    parts: dict[str, T] = {}
+
+    def follow(change: Change[R]) -> None:
+        if change.new is None:
+            del parts[change.key.name]
+        else:
+            parts[change.key.name] = part(change.new)
+
+    informer.subscribe(follow)
+    return parts
 
 
 def node_status_controller() -> Controller[TritonKernelCacheNodeStatus]:

@@ -7,7 +7,7 @@ from tkm._config import Config
 from tkm.api import TritonKernelCache, TritonKernelCacheCluster
 from tkm.controllers.build import build_controller
 from tkm.controllers.cache import cache_controller
-from tkm.controllers.fleet import heartbeat_controller, node_status_controller
+from tkm.controllers.fleet import Fleet, heartbeat_controller, node_status_controller
 from tkm.controllers.metrics import OperatorMetrics
 from tkm.controllers.pull_secrets import PullSecrets
 from tkm.controllers.resolver import Resolver
@@ -34,10 +34,11 @@ def add_controllers(
     registries = config._registries()
     policy = Policy(config.trust)
     secrets = PullSecrets(manager.client, namespace, config.registries.credentials_namespace)
+    fleet = Fleet(manager, namespace)
     for kind in (TritonKernelCache, TritonKernelCacheCluster):
         resolver = Resolver(registries, policy, secrets, metrics)
         manager.add_task(resolver.run)
-        manager.add(cache_controller(kind, resolver, secrets, namespace))
+        manager.add(cache_controller(kind, resolver, secrets, fleet))
     manager.add(build_controller(config, Helper.like_this_process(helper_image, config)))
     manager.add(node_status_controller())
     manager.add(heartbeat_controller(namespace))
