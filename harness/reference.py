@@ -1,11 +1,12 @@
 """Writes docs/reference.md, from the CRDs and the docstrings."""
 
+import ast
 import inspect
 import itertools
 
 from pydantic import BaseModel
 
-from harness.surface import MADE_BY_THE_LIBRARY, exported, fields, members
+from harness.surface import MADE_BY_THE_LIBRARY, SOURCE, exported, fields, members
 from tkm.api import crds
 
 INTRODUCTION = """# Reference
@@ -60,7 +61,8 @@ def _library():
 
 def _row(name, value):
     is_ours = isinstance(value, property) or inspect.isroutine(value) or inspect.isclass(value)
-    summary = " ".join(inspect.cleandoc((is_ours and value.__doc__) or "").partition("\n\n")[0].split())
+    text = value.__doc__ if is_ours else _under_assignment(name)
+    summary = " ".join(inspect.cleandoc(text or "").partition("\n\n")[0].split())
     if inspect.isclass(value):
         plain = (
             inspect.isfunction(value.__init__)
@@ -72,6 +74,19 @@ def _row(name, value):
     elif inspect.isroutine(value):
         name = "await " * inspect.iscoroutinefunction(value) + name + _parameters(value)
     return f"| `{name}` | {summary.replace('|', chr(92) + '|')} |"
+
+
+def _under_assignment(name):
+    """Python keeps no docstring for a constant, so it is read from the source."""
+    for path in SOURCE.rglob("*.py"):
+        for statement, following in itertools.pairwise(ast.parse(path.read_text()).body):
+            match statement, following:
+                case (
+                    ast.Assign(targets=[ast.Name(id=target)]) | ast.AnnAssign(target=ast.Name(id=target)),
+                    ast.Expr(value=ast.Constant(value=text)),
+                ) if target == name:
+                    return text
+    return None
 
 
 def _parameters(function):

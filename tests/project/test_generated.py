@@ -1,10 +1,15 @@
 from harness.generate import generated
+from harness.reference import reference
 from tkm.api import crds
 
 
 def test_generated_files_are_not_stale():
     stale = [path.name for path, content in generated() if not path.exists() or path.read_text() != content]
     assert stale == [], "run `make generate`"
+
+
+def test_every_public_name_is_described():
+    assert [row for row in reference().splitlines() if row.endswith("|  |")] == []
 
 
 def test_every_field_of_every_crd_is_described():

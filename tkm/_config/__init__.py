@@ -73,6 +73,7 @@ class Config(Section):
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Reads a YAML file. The error for a bad one names the key."""
         try:
             config = cls.model_validate(yaml.load(path.read_bytes(), _NoRepeatedKeys) or {})
         except OSError as error:

@@ -39,6 +39,7 @@ class Cache:
         self._stores = {informer.kind: informer.store for informer in informers}
 
     def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R | None:
+        """None if there is no such object."""
         store = self._store(kind)
         if not kind.resource_type.namespaced:
             return store.get(Key(name))
@@ -47,6 +48,7 @@ class Cache:
         return store.get(Key(name, namespace))
 
     def list(self, kind: type[R], *, namespace: str | None = None, labels: Labels | None = None) -> Objects[R]:
+        """From every namespace, unless one is named."""
         objects = self._store(kind).list(namespace if kind.resource_type.namespaced else None)
         if labels is None:
             return objects
@@ -54,6 +56,7 @@ class Cache:
         return [obj for obj in objects if selector.matches(obj.metadata.labels)]
 
     def lookup(self, index: Index[R], value: Hashable, *, namespace: str | None = None) -> Objects[R]:
+        """Those for which the index gives `value`."""
         return self._store(index.kind).lookup(index, value, namespace)
 
     def owned(self, kind: type[R], owner: Resource) -> Objects[R]:

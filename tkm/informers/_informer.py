@@ -54,6 +54,7 @@ class Informer(Generic[R]):
 
     @property
     def has_synced(self) -> bool:
+        """Whether the store has had a whole list."""
         return self._synced.is_set()
 
     @property

@@ -62,23 +62,28 @@ class Store(Generic[R]):
         return key in self._objects
 
     def get(self, key: Key) -> R | None:
+        """None if there is no such object."""
         return self._objects.get(key)
 
     def list(self, namespace: str | None = None) -> list[R]:
+        """From every namespace, unless one is named."""
         return list((self._namespaces.get(namespace, {}) if namespace else self._objects).values())
 
     def add_index(self, index: Index[R]) -> None:
+        """Indexes what it holds, and all that comes later."""
         if index not in self._indexes:
             buckets = self._indexes[index] = _Buckets(index)
             for key, obj in self._objects.items():
                 buckets.file(key, obj)
 
     def lookup(self, index: Index[R], value: Hashable, namespace: str | None = None) -> "Objects[R]":
+        """Those for which the index, which must have been added, gives `value`."""
         if index not in self._indexes:
             raise LookupError(f"this index of {index.kind.__name__} was not declared: pass it to indexes()")
         return [self._objects[key] for key in self._indexes[index].keys.get((value, namespace), ())]
 
     def controlled_by(self, uid: str) -> "Objects[R]":
+        """Those whose controlling owner has that UID."""
         self.add_index(index := cast("Index[R]", _BY_CONTROLLER))
         return self.lookup(index, uid)
 

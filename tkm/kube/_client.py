@@ -72,9 +72,11 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
+        """Drops its connections. Calls in flight fail."""
         self._transport.close()
 
     async def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R:
+        """From the server, and no cache. Raises `NotFound`."""
         return decode_object(kind, await self._transport.call("GET", type_of(kind).path(name, namespace)))
 
     async def list(
@@ -93,6 +95,7 @@ class Client:
         return cast("builtins.list[R]", page.items)
 
     async def create(self, obj: R) -> R:
+        """Gives the object as stored, or raises `AlreadyExists`."""
         served_as = type_of(type(obj))
         if served_as.namespaced and not obj.metadata.namespace:
             raise ValueError(f"{served_as.kind} {obj.metadata.name!r} needs a namespace")

@@ -65,6 +65,7 @@ def generate_crd(
     categories: Sequence[str] = (),
     columns: Sequence[Column] = (),
 ) -> Json:
+    """The CustomResourceDefinition, as JSON. A `ResourceWithStatus` gets the status subresource."""
     served_as = type_of(kind)
     version: Json = {"name": served_as.version, "served": True, "storage": True}
     if columns:

@@ -33,18 +33,23 @@ class Logger:
         self._fields = fields
 
     def bind(self, **fields: object) -> "Logger":
+        """A logger that adds these fields to each line."""
         return Logger(self._logger.name, **self._fields | fields)
 
     def debug(self, text: str, /, **fields: object) -> None:
+        """Logs at DEBUG."""
         self._log(logging.DEBUG, text, fields)
 
     def info(self, text: str, /, **fields: object) -> None:
+        """Logs at INFO."""
         self._log(logging.INFO, text, fields)
 
     def warning(self, text: str, /, **fields: object) -> None:
+        """Logs at WARNING."""
         self._log(logging.WARNING, text, fields)
 
     def error(self, text: str, /, **fields: object) -> None:
+        """Logs at ERROR."""
         self._log(logging.ERROR, text, fields)
 
     def exception(self, text: str, /, **fields: object) -> None:

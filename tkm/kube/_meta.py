@@ -37,6 +37,8 @@ class Key(NamedTuple):
 
 
 class OwnerReference(Model):
+    """An entry of `metadata.ownerReferences`. `Resource.owned_by` makes one."""
+
     api_version: str
     kind: str
     name: str
@@ -46,6 +48,8 @@ class OwnerReference(Model):
 
 
 class ObjectMeta(Model):
+    """An object's `metadata`, without its managed fields."""
+
     name: str = ""
     generate_name: str | None = None
     namespace: str | None = None
@@ -78,15 +82,18 @@ class Condition(Model):
 
     @classmethod
     def of(cls, type: str, holds: bool | None, reason: str, message: str = "") -> Self:
+        """With `holds=None` its status is Unknown."""
         status: Literal["True", "False", "Unknown"] = "Unknown" if holds is None else "True" if holds else "False"
         return cls(type=type, status=status, reason=reason, message=message)
 
     @property
     def holds(self) -> bool:
+        """Whether its status is True."""
         return self.status == "True"
 
 
 def find_condition(conditions: Iterable[Condition], type: str) -> Condition | None:
+    """The one of that type, or None."""
     return next((condition for condition in conditions if condition.type == type), None)
 
 

@@ -12,6 +12,8 @@ from tkm.kube._model import Json, Model
 
 @dataclass(frozen=True)
 class ResourceType:
+    """Where the API serves a kind. Each model has its own as `resource_type`."""
+
     api_version: str
     kind: str
     plural: str
@@ -19,10 +21,12 @@ class ResourceType:
 
     @property
     def group(self) -> str:
+        """Empty for the core group."""
         return self.api_version.rpartition("/")[0]
 
     @property
     def version(self) -> str:
+        """Such as v1."""
         return self.api_version.rpartition("/")[2]
 
     @cached_property
@@ -30,16 +34,19 @@ class ResourceType:
         return f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
 
     def collection_path(self, namespace: str | None) -> str:
+        """The URL path of its objects in one namespace, or in all."""
         if namespace and self.namespaced:
             return f"{self._root}/namespaces/{_segment(namespace)}/{self.plural}"
         return f"{self._root}/{self.plural}"
 
     def path(self, name: str, namespace: str | None) -> str:
+        """The URL path of one object."""
         if self.namespaced and not namespace:
             raise ValueError(f"{self.kind} {name!r} needs a namespace")
         return f"{self.collection_path(namespace)}/{_segment(name)}"
 
     def is_of(self, owner: OwnerReference) -> bool:
+        """Whether the owner is of this kind, in any version."""
         return (owner.api_version.rpartition("/")[0], owner.kind) == (self.group, self.kind)
 
     def __str__(self) -> str:
@@ -91,6 +98,7 @@ class Resource(Model):
 
     @property
     def key(self) -> Key:
+        """Its name and namespace."""
         return Key(self.metadata.name, self.metadata.namespace)
 
     def controller_of_kind(self, kind: "type[Resource]") -> OwnerReference | None:
@@ -100,6 +108,7 @@ class Resource(Model):
         )
 
     def to_json(self) -> Json:
+        """The fields that were set, with `apiVersion` and `kind`."""
         served_as = self.resource_type
         return {"apiVersion": served_as.api_version, "kind": served_as.kind, **super().to_json()}
 

@@ -20,6 +20,7 @@ class LabelRequirement(Model):
     """For In and NotIn."""
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """As the server would judge it."""
         match self.operator:
             case "In":
                 return labels.get(self.key) in self.values
@@ -51,6 +52,7 @@ class LabelSelector(Model):
     """Further conditions."""
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """As the server would judge it."""
         return self.match_labels.items() <= labels.items() and all(
             requirement.matches(labels) for requirement in self.match_expressions
         )

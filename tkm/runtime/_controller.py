@@ -153,6 +153,7 @@ class Controller(Generic[R]):
         return self
 
     def triggered_by(self, trigger: Trigger, *, delay: float = 0) -> Self:
+        """Reconciles when `trigger` fires. With `delay`, the firings of that many seconds make one reconcile."""
         self._triggers.append((trigger, delay))
         return self
 

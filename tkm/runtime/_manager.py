@@ -85,6 +85,7 @@ class Manager:
             self._keep(CertificateKeeper(webhooks.certificate, client.namespace))
 
     def add(self, controller: Controller[Any]) -> None:
+        """Before `run`, and under a name that no other controller has."""
         self._refuse_if_started()
         if controller.name in self._controllers:
             raise ValueError(f"there is already a controller named {controller.name}: give this one a name=")
@@ -112,6 +113,7 @@ class Manager:
         self._health[name] = check
 
     def add_readiness_check(self, name: str, check: Check) -> None:
+        """As `add_health_check`, for /readyz."""
         self._readiness[name] = check
 
     async def leading(self) -> None:

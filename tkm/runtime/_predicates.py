@@ -37,6 +37,10 @@ def _intent(obj: Resource) -> object:
 
 
 generation_changed: Predicate[Resource] = changed(_intent)
+"""The spec changed, or deletion began. A write of the status does not pass."""
 labels_changed: Predicate[Resource] = changed(lambda obj: obj.metadata.labels)
+"""The labels changed."""
 annotations_changed: Predicate[Resource] = changed(lambda obj: obj.metadata.annotations)
+"""The annotations changed."""
 resource_version_changed: Predicate[Resource] = changed(lambda obj: obj.metadata.resource_version)
+"""Anything changed, so only resyncs do not pass."""

@@ -22,6 +22,7 @@ class Backoff:
     limit: float = 1000
 
     def after(self, failures: int) -> float:
+        """The seconds to wait after that many failures in a row."""
         doublings = min(failures - 1, 100)  # 2 ** 1024 overflows a float
         return min(self.first * 2.0**doublings, self.limit)
 

@@ -80,6 +80,7 @@ class ControlPlane:
         self._processes.pop("kube-apiserver").kill()
 
     def start_api_server(self) -> None:
+        """On the same port and data as before. Returns once it is ready."""
         pki = self.directory
         flags = [
             f"--etcd-servers={self._etcd}",
