@@ -181,6 +181,9 @@ async def at_size(nodes, caches):
         fleet = Fleet(plane, client, registry)
         try:
             return await measure(fleet, operator, nodes, caches, stack)
+        except AssertionError:
+            print(operator.log()[-2000:])  # on a starved machine it may have lost its lease
+            raise
         finally:
             await fleet.stop()
 

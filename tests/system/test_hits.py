@@ -80,13 +80,15 @@ async def test_a_volume_asked_for_during_the_pull_is_warm_and_many_cause_one_pul
     agent = await rig.start_agent()
     cache = await rig.apply()
     await eventually(lambda: gate.waiting)
-    asking = [asyncio.create_task(rig.volume(agent)) for _ in range(10)]
+    asking = [asyncio.create_task(rig.volume(agent, waitTimeout="90s")) for _ in range(10)]
 
     impatient = await rig.volume(agent, waitTimeout="100ms")
     assert list(impatient.path.iterdir()) == []
     assert "still pulling" in await rig.note("ColdStart")
     assert not (await rig.condition(cache, "Ready", "Pulling")).holds
     assert not any(task.done() for task in asking)
+    states = "get", "tkcns", agent.node, "-o", "jsonpath={.status.caches.*.state}"
+    await eventually(lambda: rig.control_plane.kubectl(*states) == "Pulling")
 
     gate.open()
     volumes = await asyncio.gather(*asking)

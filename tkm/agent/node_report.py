@@ -1,5 +1,7 @@
 """Tells the operator about this node. The report is derived, never accumulated, so a restart changes nothing."""
 
+import random
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,12 +13,14 @@ from tkm.api._core import Node
 from tkm.api._delivery import TritonKernelCacheDelivery as Delivery
 from tkm.api._node_status import CacheOnNode, NodeReport, TritonKernelCacheNodeStatus
 from tkm.kube import ObjectMeta
-from tkm.runtime import Backoff, Context, Controller, Trigger
+from tkm.runtime import Backoff, Context, Controller, Requeue, Trigger
 
 TreeState = Callable[[Order], bool | TkmError]
 """Whether the store holds a tree, or why it could not be pulled."""
 
 _FOLD_SECONDS = 0.2
+_QUICK_PULL_SECONDS = (3, 10)
+"""At random between these, which spreads the nodes whose pulls take longer."""
 
 
 def report_on(
@@ -52,27 +56,31 @@ def _cache_state(delivery: Delivery, found: Discovery, problem: TkmError | None,
     return CacheOnNode(digest=digest, state="Ready" if all(states) else "Pulling", gpus=gpus)
 
 
-def _difference(old: Any, new: Any) -> Any:
-    """As a merge patch."""
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return new
-    return {key: _difference(old.get(key), new.get(key)) for key in {*old, *new} if old.get(key) != new.get(key)}
+def only_pulls_began(told: NodeReport, now: NodeReport) -> bool:
+    """The operator waits for a silent node as for one that pulls, so that news is only for people."""
+    settled = {name: told.caches.get(name) if state.state == "Pulling" else state for name, state in now.caches.items()}
+    return told == now.model_copy(update={"caches": {name: state for name, state in settled.items() if state}})
 
 
 def reporter(node_name: str, report: Callable[[Node], NodeReport], changes: Trigger) -> Controller[Node]:
-    async def reconcile(node: Node, ctx: Context) -> None:
+    """A whole fleet hears of a new digest at once. So a quick pull is told of only once it is over."""
+    silent_until: float | None = None
+
+    async def reconcile(node: Node, ctx: Context) -> Requeue | None:
+        nonlocal silent_until
         wanted = TritonKernelCacheNodeStatus(metadata=ObjectMeta(name=node_name), status=report(node)).owned_by(node)
         stored = ctx.cache.get(TritonKernelCacheNodeStatus, node_name)
         if stored is None:
             await ctx.client.create(wanted)
-        elif (stored.status, stored.metadata.owner_references) != (wanted.status, wanted.metadata.owner_references):
-            # A whole fleet writes at once, and an apply would cost the server several times as much.
-            owners = {"ownerReferences": [owner.to_json() for owner in wanted.metadata.owner_references]}
-            await ctx.client.patch(
-                stored,
-                {"metadata": owners, "status": _difference(stored.status.to_json(), wanted.status.to_json())},
-                if_unchanged=True,
-            )
+        elif stored.metadata.owner_references != wanted.metadata.owner_references:
+            await _patch(stored, wanted, ctx)
+        elif stored.status != wanted.status:
+            silent_until = silent_until or time.monotonic() + random.uniform(*_QUICK_PULL_SECONDS)
+            if only_pulls_began(stored.status, wanted.status) and (left := silent_until - time.monotonic()) > 0:
+                return Requeue(after=left)
+            await _patch(stored, wanted, ctx)
+        silent_until = None
+        return None
 
     own = scope_of_node(node_name)
     return (
@@ -80,3 +88,17 @@ def reporter(node_name: str, report: Callable[[Node], NodeReport], changes: Trig
         .watches(TritonKernelCacheNodeStatus, lambda stored, _: [stored.key], scope=own, delay=_FOLD_SECONDS)
         .triggered_by(changes, delay=_FOLD_SECONDS)
     )
+
+
+async def _patch(stored: TritonKernelCacheNodeStatus, wanted: TritonKernelCacheNodeStatus, ctx: Context) -> None:
+    """An apply would cost the server several times as much."""
+    owners = {"ownerReferences": [owner.to_json() for owner in wanted.metadata.owner_references]}
+    status = _difference(stored.status.to_json(), wanted.status.to_json())
+    await ctx.client.patch(stored, {"metadata": owners, "status": status}, if_unchanged=True)
+
+
+def _difference(old: Any, new: Any) -> Any:
+    """As a merge patch."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return {key: _difference(old.get(key), new.get(key)) for key in {*old, *new} if old.get(key) != new.get(key)}
