@@ -17,7 +17,7 @@ def test_mixed_targets_are_split_and_share_host_modules_and_autotune_results(tri
         directory.rename(cache / f"{number:064x}")  # as older Tritons name them
     for directory in ("MODULE", "TUNED", "tmp.1234", "MODULE/tmp.pid_7_abc"):
         (cache / directory).mkdir()
-    (cache / "MODULE/cuda_utils.cpython-311-x86_64-linux-gnu.so").write_bytes(Path(sys.executable).read_bytes()[:64])
+    (cache / "MODULE/cuda_utils.cpython-311-x86_64-linux-gnu.so").write_bytes(Path(sys.executable).read_bytes())
     (cache / "TUNED/matmul.autotune.json").write_text("{}")
     (cache / "tmp.1234/matmul.cubin").touch()
     (cache / "MODULE/tmp.pid_7_abc/cuda_utils.so").touch()
@@ -41,7 +41,7 @@ def test_mixed_targets_are_split_and_share_host_modules_and_autotune_results(tri
     ("name", "content", "complaint"),
     [
         ("matmul.cubin", None, "matmul.cubin is missing"),
-        ("matmul.cubin", "", "an empty one"),
+        ("matmul.cubin", "", "is cut short"),
         ("__grp__matmul.json", None, "no __grp__"),
         ("__grp__matmul.json", '{"child_pa', "not a list of files"),
         ("matmul.json", "[]", "names no CUDA or HIP target"),
@@ -58,6 +58,18 @@ def test_a_half_written_entry_is_named_and_left_out(triton_cache, name, content,
     assert len(tree.entries) == 1
     assert str(broken) in warnings[0]
     assert complaint in warnings[0]
+
+
+@pytest.mark.parametrize(("gpu", "binary"), [("cuda:90", "matmul.cubin"), ("hip:gfx942", "matmul.hsaco")])
+@pytest.mark.parametrize("kept", [2, 40, 100, -1])
+def test_a_binary_that_is_cut_short_anywhere_is_left_out(triton_cache, gpu, binary, kept):
+    broken = next((cache := triton_cache(gpu)).iterdir()) / binary
+    broken.write_bytes(broken.read_bytes()[:kept])
+
+    (tree,) = read_trees(sources_in(cache), warnings := [])
+
+    assert len(tree.entries) == 1
+    assert f"{binary} is cut short" in warnings[0]
 
 
 json_values = st.recursive(

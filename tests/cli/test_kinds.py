@@ -153,3 +153,8 @@ def test_triton_and_inductor_in_one_directory_are_two_trees_and_what_is_found_em
     ] == ["extra", "triton"]
     tkm("pull", image, tmp_path / "out")
     assert (tmp_path / "out/extra/a").stat().st_nlink == 1
+
+
+def test_tritons_entries_in_the_root_of_vllms_cache_are_a_tree_too(triton_cache):
+    vllm_caches.standalone(both := triton_cache())
+    assert [tree["name"] for tree in tkm_json("inspect", both)["trees"]] == ["vllm", "triton"]

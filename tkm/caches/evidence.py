@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tkm.caches.targets import Target, elf_cpu, gpu_target
+from tkm.caches.elf import elf_cpu
+from tkm.caches.targets import Target, gpu_target
 
 _CHUNK, _OVERLAP = 1 << 20, 512
 

@@ -54,9 +54,9 @@ def check_directory(directory: Path) -> None:
 
 
 def sources_in(directory: Path) -> list[Source]:
-    """Triton and Inductor are often pointed at one directory, and each still needs a tree of its own."""
+    """Triton is often pointed at the same directory as another compiler, and each still needs a tree of its own."""
     kinds = [detect(directory)]
-    if kinds[0].name == "inductor" and KINDS["triton"].detect(directory):
+    if kinds[0].name != "triton" and KINDS["triton"].detect(directory):
         kinds.append(KINDS["triton"])
     return [Source(kind.name, kind, kind.env, directory, may_be_empty=kind is not kinds[0]) for kind in kinds]
 
@@ -73,8 +73,8 @@ def detect(directory: Path) -> Kind:
         raise BadCache(f"{directory} is not a cache, but {meant} is: name that one")
     variables = ", ".join(kind.env for kind in COMPILERS)
     raise BadCache(
-        f"{directory} holds no cache that TKM knows: name the directory that one of {variables} points at, "
-        "or push it with --opaque"
+        f"{directory} holds no cache that TKM knows: name the directory that one of {variables} points at. "
+        "Other kinds can only be pushed, with --opaque"
     )
 
 

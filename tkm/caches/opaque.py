@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 from tkm._files import read_small, walk_files
+from tkm.caches.elf import elf_cpu
 from tkm.caches.kind import UNDECIDED, Entry, Kind, Scan, Work
-from tkm.caches.targets import elf_cpu, gpu_target
+from tkm.caches.targets import gpu_target
 
 _NVCC_TARGET = re.compile(rb"code=sm_(\d{2,3})")
 

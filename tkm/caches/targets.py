@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 
 from tkm._errors import TkmError
+from tkm.caches.elf import CPUS
 
 _CPU_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
-_ELF_MACHINES = {62: "amd64", 183: "arm64", 21: "ppc64le", 22: "s390x"}
 
 
 class BadTarget(TkmError):
@@ -101,19 +101,13 @@ def parse_target(text: str) -> Target:
         gpu = parse_gpu(text)
         return Target(gpu.backend, gpu.arch, gpu.warp_size, gpu.product)
     cpu = _CPU_NAMES.get(cpu, cpu) or host_cpu()
-    if cpu not in _ELF_MACHINES.values():
-        raise BadTarget(f"{text!r} names no CPU: write cpu: and one of {', '.join(_ELF_MACHINES.values())}")
+    if cpu not in CPUS.values():
+        raise BadTarget(f"{text!r} names no CPU: write cpu: and one of {', '.join(CPUS.values())}")
     return cpu_target(cpu)
 
 
 def host_cpu() -> str:
     return _CPU_NAMES.get(platform.machine(), platform.machine())
-
-
-def elf_cpu(header: bytes) -> str | None:
-    if header[:4] != b"\x7fELF" or len(header) < 20:
-        return None
-    return _ELF_MACHINES.get(int.from_bytes(header[18:20], "little" if header[5] == 1 else "big"))
 
 
 def misfit(target: Target, gpu: Gpu | None, cpu: str, cuda_major: int | None = None) -> str | None:

@@ -7,9 +7,10 @@ from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from tkm._files import read_small
+from tkm.caches.elf import elf_cpu, is_cut_short
 from tkm.caches.evidence import cuda_major_in
 from tkm.caches.kind import Entry, Kind, Scan, Work
-from tkm.caches.targets import elf_cpu, gpu_target
+from tkm.caches.targets import gpu_target
 
 _GROUP = "__grp__"
 _INTERMEDIATE = (".source", ".ttir", ".ttgir", ".glir", ".llir", ".ptx", ".amdgcn", ".sass")
@@ -129,8 +130,8 @@ def _read_directory(root: Path, directory: str) -> list[Entry]:
         elif module := _HOST_MODULE.fullmatch(name):
             with (root / path).open("rb") as file:
                 cpu = elf_cpu(file.read(20))
-            if cpu is None:
-                raise ValueError(f"{name} is no shared library")
+            if cpu is None or is_cut_short(root / path):
+                raise ValueError(f"{name} is no whole shared library")
             entries.append(Entry("host module", module[1], [path], cpu_arch=cpu, version=module[2]))
     if not entries and any(name.endswith(_INTERMEDIATE + _BINARY) for name in names):
         raise ValueError(f"it has no {_GROUP}*.json")
@@ -146,8 +147,10 @@ def _read_kernel(root: Path, directory: str, group: str, present: list[str]) -> 
         raise ValueError(f"{missing[0]} is missing")
     members = [name for name in members if name in present]
     binary = next((name for name in members if name.endswith(_BINARY)), None)
-    if binary is None or not (root / directory / binary).stat().st_size:
-        raise ValueError("it has no cubin or hsaco, or an empty one")
+    if binary is None:
+        raise ValueError("it has no cubin or hsaco")
+    if is_cut_short(root / directory / binary):  # Triton would count it as a hit
+        raise ValueError(f"{binary} is cut short")
     description = group.removeprefix(_GROUP)
     try:
         metadata = json.loads(read_small(root / directory / description))
