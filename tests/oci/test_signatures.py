@@ -117,7 +117,8 @@ def test_cosign_accepts_what_the_cli_signs_with_its_encrypted_key(cosign, image,
     env = {"COSIGN_PASSWORD": PASSWORD}
     key = ("--key", cosign.key())
     cache = triton_cache()
-    assert "password is wrong" in tkm("push", image, cache, *key, status=1).stderr
+    assert "needs a password" in tkm("push", image, cache, *key, status=1).stderr
+    assert "password is wrong" in tkm("push", image, cache, *key, env={"COSIGN_PASSWORD": "?"}, status=1).stderr
     tkm("inspect", image, status=3)
 
     digest = tkm_json("push", image, cache, *key, env=env)["digest"]

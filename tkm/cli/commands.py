@@ -34,7 +34,6 @@ registry = _together(
     click.option("--plain-http", is_flag=True, help="Let a registry that is not on loopback speak HTTP."),
 )
 cluster = _together(
-    click.option("-n", "--namespace", help="By default, that of kubectl's context."),
     click.option("--kubeconfig", type=_PATH, help="By default, as for kubectl."),
     click.option("--context", help="A context of the kubeconfig."),
 )
@@ -158,18 +157,17 @@ def prune(**options: Any) -> None:
 
 
 @tkm.command()
+@click.option("-n", "--namespace", help="By default, all that you may see.")
 @cluster
 @output
 def status(**options: Any) -> None:
-    """Show a cluster's caches, nodes and pods at a glance.
-
-    Without --namespace, it shows all that you may see.
-    """
+    """Show a cluster's caches, nodes and pods at a glance."""
     _run("status", options)
 
 
 @tkm.command()
 @click.argument("name", metavar="POD")
+@click.option("-n", "--namespace", help="By default, that of kubectl's context.")
 @cluster
 @output
 def explain(**options: Any) -> None:

@@ -1,6 +1,5 @@
 """`tkm inspect`"""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from tkm.caches.local import LocalTree, read_trees, sources_in
 from tkm.caches.targets import Target, parse_target
 from tkm.cli import output
-from tkm.cli.session import Session
+from tkm.cli.session import Session, is_directory
 from tkm.images.contents import summarise
 from tkm.images.model import Image, Tree, to_json
 from tkm.oci.reference import Reference
@@ -20,17 +19,11 @@ _Entries = tuple[str, str, int]
 
 
 async def run(session: Session, source: str, target: str | None) -> None:
-    if _is_directory(source):
+    if is_directory(source):
         _show_directory(session, Path(source), target)
     else:
         fetcher, image = await session.describe(source)
         show_image(session, fetcher.repository.reference, image)
-
-
-def _is_directory(source: str) -> bool:
-    """A mistyped directory should not be looked for on Docker Hub, so a reference needs a host or a tag."""
-    looks_remote = re.search(r"[:@]|^([^/.]+\.[^/]+|localhost)/", source) and not source.startswith(("/", "."))
-    return Path(source).exists() or not looks_remote
 
 
 class _Row(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 from tkm.agent.gpus.inventory import host_with
 from tkm.cli import output
 from tkm.cli.keys import signers
-from tkm.cli.session import BadUsage, Session
+from tkm.cli.session import BadUsage, Session, check_order
 from tkm.images.choose import Host, NoFit, of_tree
 from tkm.images.model import Image, Variant, to_json
 from tkm.images.pull import TreeToPull, pull
@@ -27,6 +27,7 @@ async def run(
 ) -> None:
     if mount_path is not None and not mount_path.startswith("/"):
         raise BadUsage(f"--mount-path {mount_path} must be absolute")
+    check_order(ref, directory)
     host = host_with(gpus)
     fetcher, image = await session.describe(ref, signers(**named))
     location = mount_path or os.path.abspath(directory)  # noqa: ASYNC240

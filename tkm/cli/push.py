@@ -11,7 +11,7 @@ from tkm.caches.targets import parse_target
 from tkm.cli import output
 from tkm.cli.inspect import show_image
 from tkm.cli.keys import private_key
-from tkm.cli.session import BadUsage, Session
+from tkm.cli.session import BadUsage, Session, check_order
 from tkm.images.contents import members_of
 from tkm.images.describe import describe
 from tkm.images.fetch import Fetcher
@@ -42,6 +42,8 @@ async def run(
 ) -> None:
     if format == "mcv" and (append or built_for):
         raise BadUsage("mcv's format has no room for --append or --for: leave them out, or use TKM's format")
+    if directories:
+        check_order(ref, directories[-1])
     repository = await session.open(ref)
     reference = repository.reference
     if reference.digest:

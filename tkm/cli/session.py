@@ -1,6 +1,7 @@
 """What the options that commands share come to: how to print, and how to reach a registry."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,3 +45,14 @@ class Session:
         image = await describe(fetcher, root)
         output.warn(image.warnings)
         return fetcher, image
+
+
+def is_directory(argument: str) -> bool:
+    """A mistyped directory should not be looked for on Docker Hub, so a reference needs a host or a tag."""
+    looks_remote = re.search(r"[:@]|^([^/.]+\.[^/]+|localhost)/", argument) and not argument.startswith(("/", "."))
+    return Path(argument).exists() or not looks_remote
+
+
+def check_order(ref: str, directory: Path) -> None:
+    if (ref.startswith(("/", ".")) or Path(ref).is_dir()) and not is_directory(str(directory)):
+        raise BadUsage(f"the reference comes first, and then the directory: write {directory} {ref}")

@@ -24,7 +24,8 @@ class BadKey(TkmError):
 
 
 class WrongPassword(BadKey):
-    pass
+    def __init__(self, tried: str) -> None:
+        super().__init__(f"{'the password is wrong' if tried else 'it needs a password'}: set COSIGN_PASSWORD")
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def parse_private_key(text: str, password: str) -> PrivateKey:
         key = serialization.load_der_private_key(der, password.encode() if locked else None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         if locked:
-            raise WrongPassword("the password is wrong: set COSIGN_PASSWORD") from None
+            raise WrongPassword(password) from None
         raise BadKey(f"its {label} block is not a whole key that TKM knows: use `cosign generate-key-pair`") from None
     public = _supported(key.public_key())
     assert isinstance(key, ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey)
@@ -133,4 +134,4 @@ def _decrypt(sealed: bytes, password: str) -> bytes:
     try:
         return SecretBox(secret).decrypt(box, nonce)
     except CryptoError:
-        raise WrongPassword("the password is wrong: set COSIGN_PASSWORD") from None
+        raise WrongPassword(password) from None
