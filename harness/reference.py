@@ -3,10 +3,12 @@
 import ast
 import inspect
 import itertools
+import re
+from functools import cached_property
 
 from pydantic import BaseModel
 
-from harness.surface import MADE_BY_THE_LIBRARY, SOURCE, exported, fields, members
+from harness.surface import MADE_BY_THE_LIBRARY, SOURCE, assigned, attributes, exported, fields, members
 from tkm.api import crds
 
 INTRODUCTION = """# Reference
@@ -15,6 +17,8 @@ INTRODUCTION = """# Reference
 [install.md](install.md#configuration), and the metrics in [operations.md](operations.md#monitoring).
 """
 _SAID_ONCE = (".status.conditions[].", ".apiVersion", ".kind", ".metadata")
+
+_DESCRIPTORS = classmethod | property | cached_property
 
 
 def reference():
@@ -47,46 +51,40 @@ def _has_default(path, field):
 
 
 def _library():
+    sources = (ast.parse(path.read_text()).body for path in sorted(SOURCE.rglob("*.py")))
+    constants = {name: text for body in sources for name, text in assigned(body) if text}
     for module, names in itertools.groupby(exported(), lambda each: each[0]):
         yield f"## {module}\n\n| Name | What it is |\n|---|---|"
         for _, name, value in names:
-            yield _row(name, value)
-            for member, defined in members(value).items() if inspect.isclass(value) else ():
-                if member in vars(value) and (
-                    inspect.isfunction(defined) or isinstance(defined, classmethod | property)
-                ):
-                    yield _row(f"{name}.{member}", getattr(value, member))
+            if inspect.isclass(value):
+                yield from _class(name, value, module != "tkm.api")  # whose fields are in the tables above
+            else:
+                yield _member(name, value) if inspect.isroutine(value) else _row(name, constants.get(name))
         yield ""
 
 
-def _row(name, value):
-    is_ours = isinstance(value, property) or inspect.isroutine(value) or inspect.isclass(value)
-    text = value.__doc__ if is_ours else _under_assignment(name)
-    summary = " ".join(inspect.cleandoc(text or "").partition("\n\n")[0].split())
-    if inspect.isclass(value):
-        plain = (
-            inspect.isfunction(value.__init__)
-            and not issubclass(value, BaseModel | Exception)
-            and name not in MADE_BY_THE_LIBRARY
-        )
-        name += _parameters(value.__init__) if plain else ""
-        summary = "" if summary.startswith(f"{value.__name__}(") else summary  # a dataclass's own
-    elif inspect.isroutine(value):
-        name = "await " * inspect.iscoroutinefunction(value) + name + _parameters(value)
-    return f"| `{name}` | {summary.replace('|', chr(92) + '|')} |"
+def _class(name, cls, with_attributes):
+    is_plain = inspect.isfunction(cls.__init__) and not issubclass(cls, BaseModel | Exception)
+    heading = name + (_parameters(cls.__init__) if is_plain and name not in MADE_BY_THE_LIBRARY else "")
+    own = attributes(cls) if with_attributes else {}
+    plain = [f"`{each}`" for each, text in own.items() if not text and not re.search(rf"[( ]{each}\b", heading)]
+    text = "" if (cls.__doc__ or "").startswith(f"{name}(") else cls.__doc__  # a dataclass's own
+    yield _row(heading, text and inspect.cleandoc(text) + (f" It has {', '.join(plain)}." if plain else ""))
+    yield from (_row(f"{name}.{each}", text) for each, text in own.items() if text)
+    for member, defined in members(cls).items():
+        if member in vars(cls) and (inspect.isfunction(defined) or isinstance(defined, _DESCRIPTORS)):
+            yield _member(f"{name}.{member}", getattr(cls, member))
 
 
-def _under_assignment(name):
-    """Python keeps no docstring for a constant, so it is read from the source."""
-    for path in SOURCE.rglob("*.py"):
-        for statement, following in itertools.pairwise(ast.parse(path.read_text()).body):
-            match statement, following:
-                case (
-                    ast.Assign(targets=[ast.Name(id=target)]) | ast.AnnAssign(target=ast.Name(id=target)),
-                    ast.Expr(value=ast.Constant(value=text)),
-                ) if target == name:
-                    return text
-    return None
+def _member(name, value):
+    if isinstance(value, property | cached_property):
+        return _row(name, value.__doc__)
+    return _row(("await " if inspect.iscoroutinefunction(value) else "") + name + _parameters(value), value.__doc__)
+
+
+def _row(name, text):
+    summary = " ".join((text or "").split()).replace("|", "\\|")
+    return f"| `{name}` | {summary} |"
 
 
 def _parameters(function):

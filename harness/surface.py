@@ -1,9 +1,12 @@
 """Lists all that a program may depend on, a line for each. A later release may add lines, and never take one away."""
 
+import ast
 import importlib
 import inspect
+import itertools
 import re
 import tempfile
+import textwrap
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -43,6 +46,25 @@ def members(cls):
     return {name: inspect.getattr_static(cls, name) for name in sorted(names - set(getattr(cls, "model_fields", ())))}
 
 
+def attributes(cls):
+    """The public ones that it declares or that its constructor sets, each with its docstring or None."""
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(cls))).body
+    methods = [each.body for each in definition.body if isinstance(each, ast.FunctionDef)]
+    found = [each for body in (definition.body, *methods) for each in assigned(body, to_self=body in methods)]
+    return dict(found) | {name: text for name, text in found if text}
+
+
+def assigned(body, to_self=False):
+    """Python keeps no docstring for a variable, so it is read from the source."""
+    for statement, following in itertools.pairwise([*body, None]):
+        text = following.value.value if isinstance(getattr(following, "value", None), ast.Constant) else None
+        for target in getattr(statement, "targets", None) or [getattr(statement, "target", None)]:
+            for each in getattr(target, "elts", [target] if target else []):
+                name = ast.unparse(each)
+                if re.fullmatch(r"self\.[a-z]\w*" if to_self else r"(?!model_)[A-Za-z]\w*", name):
+                    yield name.removeprefix("self."), text if isinstance(following, ast.Expr) else None
+
+
 def _python():
     for module, name, value in exported():
         path = f"python {module}.{name}"
@@ -50,6 +72,7 @@ def _python():
         if inspect.isclass(value):
             yield from (f"{path} is a {base.__name__}" for base in value.__mro__[1:] if issubclass(base, Exception))
             yield from (f"{path}.{field}" for field in (*members(value), *getattr(value, "model_fields", ())))
+            yield from (f"{path}.{attribute}" for attribute in attributes(value))
             for member, defined in members(value).items():
                 if inspect.isfunction(defined) or isinstance(defined, classmethod):
                     yield from _signature(f"{path}.{member}", getattr(value, member))

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from harness.widgets import QUICK, ConfigMap, Widget, Widgets
 from tkm.informers import Cache, Index, Informer, Scope, Store, Timing, UndeclaredKind
-from tkm.kube import LabelSelector, Model
+from tkm.kube import LabelSelector, Model, ObjectMeta
 from tkm.runtime import Manager
 from tkm.testing import eventually
 
@@ -133,3 +133,10 @@ async def test_reading_what_was_not_declared_says_how_to_declare_it(widgets, fol
         cache.lookup(BY_COLOUR, "red")
     with pytest.raises(ValueError, match="needs a namespace"):
         cache.get(Widget, "a")
+
+
+def test_a_misspelt_field_is_refused_from_a_program_and_dropped_from_the_server():
+    with pytest.raises(TypeError, match="ObjectMeta has no field namepsace"):
+        ObjectMeta(name="a", namepsace="b")
+    assert ObjectMeta(generateName="a") == ObjectMeta(generate_name="a")
+    assert ObjectMeta.model_validate_json('{"name": "a", "managedFields": []}') == ObjectMeta(name="a")

@@ -8,7 +8,7 @@ from tkm.informers._reflector import Timing
 from tkm.informers._scope import Scope
 from tkm.informers._store import Index, Objects, Store
 from tkm.kube import Client, Key, Resource
-from tkm.kube._resource import R
+from tkm.kube._resource import R, no_namespace
 from tkm.kube._selectors import Labels, as_selector
 
 
@@ -44,7 +44,7 @@ class Cache:
         if not kind.resource_type.namespaced:
             return store.get(Key(name))
         if not namespace:
-            raise ValueError(f"{kind.__name__} {name!r} needs a namespace")
+            raise no_namespace(kind.__name__, name)
         return store.get(Key(name, namespace))
 
     def list(self, kind: type[R], *, namespace: str | None = None, labels: Labels | None = None) -> Objects[R]:

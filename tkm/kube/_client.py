@@ -16,7 +16,7 @@ from tkm.kube._decode import Undecodable, decode_object
 from tkm.kube._errors import Conflict, DecodeError, NotFound
 from tkm.kube._listwatch import list_all
 from tkm.kube._model import Json
-from tkm.kube._resource import R, Resource, ResourceWithStatus, S, type_of
+from tkm.kube._resource import R, Resource, ResourceWithStatus, S, no_namespace, type_of
 from tkm.kube._selectors import Labels, selector_query
 from tkm.kube._transport import Transport
 from tkm.kube._writes import write_observer
@@ -98,7 +98,7 @@ class Client:
         """Gives the object as stored, or raises `AlreadyExists`."""
         served_as = type_of(type(obj))
         if served_as.namespaced and not obj.metadata.namespace:
-            raise ValueError(f"{served_as.kind} {obj.metadata.name!r} needs a namespace")
+            raise no_namespace(served_as.kind, obj.metadata.name)
         path = served_as.collection_path(obj.metadata.namespace) + self._as_manager
         return await self._write(obj, "POST", path, obj.to_json(), "application/json")
 

@@ -1,6 +1,7 @@
 """Every error that talking to Kubernetes can raise."""
 
 import json
+import re
 
 from pydantic import ValidationError
 
@@ -103,4 +104,4 @@ def describe_invalid(error: ValidationError) -> str:
     problems = [
         f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ") for problem in error.errors()[:5]
     ]
-    return "; ".join(problems)
+    return re.sub(r" or instance of \w+", "", "; ".join(problems))  # a class's name means nothing in a file

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Collection
 from enum import Enum
-from typing import Any, Literal, NoReturn, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -72,6 +72,13 @@ def _may_be_mutable(annotation: Any) -> bool:
     return any([_may_be_mutable(argument) for argument in get_args(annotation)])  # noqa: C419 - check all
 
 
+def _refuse_misspelt(model: type[BaseModel], given: Collection[str]) -> None:
+    """The server's unknown fields are dropped on purpose, and a program's would be by mistake."""
+    known = {spelling for name, field in model.model_fields.items() for spelling in (name, field.alias)}
+    if (unknown := sorted(set(given) - known)) and model.model_config.get("extra") is None:
+        raise TypeError(f"{model.__name__} has no field {unknown[0]}: for an object as JSON, use model_validate()")
+
+
 class Model(BaseModel):
     """Part of a Kubernetes object. Declare only the fields that you use: the others are never kept.
 
@@ -86,6 +93,15 @@ class Model(BaseModel):
         serialize_by_alias=True,
         use_attribute_docstrings=True,
     )
+
+    if not TYPE_CHECKING:  # checkers derive the signature from the fields
+
+        def __init__(self, /, **fields):
+            if not fields.keys() <= self.__pydantic_fields__.keys():
+                _refuse_misspelt(type(self), fields)
+            super().__init__(**fields)
+
+        __init__.__pydantic_base_init__ = True  # or pydantic would decode the server's objects through it too
 
     @classmethod
     def __pydantic_on_complete__(cls) -> None:

@@ -42,7 +42,7 @@ class ResourceType:
     def path(self, name: str, namespace: str | None) -> str:
         """The URL path of one object."""
         if self.namespaced and not namespace:
-            raise ValueError(f"{self.kind} {name!r} needs a namespace")
+            raise no_namespace(self.kind, name)
         return f"{self.collection_path(namespace)}/{_segment(name)}"
 
     def is_of(self, owner: OwnerReference) -> bool:
@@ -51,6 +51,10 @@ class ResourceType:
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+def no_namespace(kind: str, name: str) -> ValueError:
+    return ValueError(f"{kind} {name!r} needs a namespace: give one, or declare the class with namespaced=False")
 
 
 _is_plain = re.compile(r"[a-z0-9][a-z0-9.-]*").fullmatch

@@ -54,7 +54,7 @@ class Controller(Generic[R]):
     """Calls `reconcile` with the latest state of each object of `kind`, whenever it may need work.
 
     One object is never reconciled twice at once. An exception is retried with `backoff`.
-    `gone` is called with the key of an object that no longer exists, on a best effort: use `finalizes` for
+    `gone(key, ctx)` is called for an object that no longer exists, on a best effort: use `finalizes` for
     clean-up that must happen. Unless `leader_only` is false, only the holder of the manager's lease runs it.
     """
 
@@ -121,7 +121,7 @@ class Controller(Generic[R]):
     def watches_changes(
         self, kind: type[Other], affected: ChangeMapper[Other], *, scope: Scope | None = None, delay: float = 0
     ) -> Self:
-        """As `watches`, for an object that concerns many, when what differs tells which of them."""
+        """As `watches`, with `affected(change, cache)`: for when what differs tells whom an object concerns."""
         self._sources.append(Source(kind, affected, None, delay))
         return self.reads(kind, scope=scope)
 
