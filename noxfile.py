@@ -1,5 +1,6 @@
 """Every development task. The Makefile makes .venv from the locked requirements, and runs these in it."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -11,6 +12,11 @@ nox.options.sessions = ["lint", "tests"]
 
 def python(session, *arguments, **options):
     session.run(sys.executable, *arguments, interrupt_timeout=60, terminate_timeout=10, **options)  # time to clean up
+
+
+def become(*arguments):
+    """For what holds a cluster: nox would not pass a SIGTERM on, and the cluster would be left running."""
+    os.execv(sys.executable, [sys.executable, *arguments])
 
 
 @nox.session
@@ -32,12 +38,12 @@ def tests(session):
 
 @nox.session
 def demo(session):
-    python(session, "-m", "examples.demo", *session.posargs)
+    become("-m", "examples.demo", *session.posargs)
 
 
 @nox.session
 def e2e(session):
-    python(session, "-m", "e2e", *session.posargs)
+    become("-m", "e2e", *session.posargs)
 
 
 @nox.session

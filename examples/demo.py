@@ -25,6 +25,12 @@ metadata: {{name: matmuls}}
 spec:
   cacheImage: {image}
   validateSignature: false
+---
+apiVersion: v1
+kind: Pod
+metadata: {{name: workload}}
+spec:
+  containers: [{{name: main, image: none}}]  # there is no kubelet, so the demo plays its part
 """
 
 
@@ -57,7 +63,8 @@ def demo(stack, keep):
         print(f"\n$ kubectl get {kind}\n{cluster.kubectl('get', kind)}", end="")
 
     step("Asking for a volume over the CSI socket, and running fresh Triton processes")
-    volume = asyncio.run(agent.volume("matmuls").publish())
+    uid = cluster.kubectl("get", "pod/workload", "-o", "jsonpath={.metadata.uid}")
+    volume = asyncio.run(agent.volume("matmuls", pod="workload", pod_uid=uid).publish())
     runs["plain copy"] = run_triton(home / "copy", shapes=SIX)
     runs[f"TKM ({volume.filesystem() or 'copy'})"] = warm = run_triton(volume.path, shapes=SIX)
 
@@ -71,7 +78,10 @@ def demo(stack, keep):
         step("The cluster stays up until Ctrl-C. In another shell:")
         print(f"export KUBECONFIG={cluster.kubeconfig}")
         print(f"export PATH={program('kubectl').parent}:{Path(sys.executable).parent}:$PATH")
-        print(f"kubectl describe tritonkernelcache matmuls\ntkm inspect {image}\nls {volume.path}", flush=True)
+        print(
+            f"kubectl describe tritonkernelcache matmuls\ntkm explain workload\ntkm inspect {image}\nls {volume.path}",
+            flush=True,
+        )
         with suppress(KeyboardInterrupt):
             signal.pause()
     asyncio.run(volume.unpublish())
