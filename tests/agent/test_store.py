@@ -1,3 +1,5 @@
+import contextlib
+import json
 import os
 import shutil
 from pathlib import Path
@@ -54,6 +56,7 @@ async def test_unused_views_are_trimmed_to_the_last_few(store):
     views = [await store.view(tree, f"/path/{number}") for number in range(10)]
     await store.trim_views(lambda: {views[0]})
     assert [view for view in views if view.exists()] == [views[0], *views[-4:]]
+    assert watches(store) == 1 + 5
 
 
 async def used_tree(store, key="key"):
@@ -61,6 +64,8 @@ async def used_tree(store, key="key"):
         for number in range(300):
             (directory / f"{number}/inner").mkdir(parents=True)
             (directory / f"{number}/inner/file").write_text("whole")
+        (directory / "7/__grp__k.json").write_text(json.dumps({"child_paths": {"k.cubin": "/old/7/k.cubin"}}))
+        (directory / "7/k.cubin").touch()
     await store.view(tree := store.get(key), "/cache")
     return tree
 
@@ -86,12 +91,35 @@ async def test_a_damaged_tree_is_never_served_with_or_without_watches(tmp_path, 
     monkeypatch.setattr(tripwire, "_USERS_LIMIT", tmp_path / "limit")
     with (store := Store(tmp_path / "store")).opened():
         tree = await used_tree(store)
-        assert watches(store) == (601 if watches_allowed > 100 else 0)
+        assert watches(store) == (601 + 2 if watches_allowed > 100 else 2)
         DAMAGE[damage](tree.files)
         with pytest.raises(Damaged):
             await store.view(tree, "/cache")
         await store.collect({"key"}, set())
         assert (store.get("key"), watches(store), tree.directory.exists()) == (None, 0, False)
+
+
+@pytest.mark.parametrize(
+    "damage", [os.unlink, lambda file: os.truncate(file, 5), lambda file: shutil.rmtree(file.parents[1])]
+)
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_damaged_view_is_never_served(tmp_path, damage, restart):
+    with contextlib.ExitStack() as running:
+        running.enter_context((store := Store(tmp_path)).opened())
+        view = await store.view(await used_tree(store), "/cache")
+        if restart:
+            running.close()
+            running.enter_context((store := Store(tmp_path)).opened())
+            assert await store.view(store.get("key"), "/cache") == view
+            running.close()
+        damage(view / "7/__grp__k.json")
+        if restart:
+            running.enter_context((store := Store(tmp_path)).opened())
+        try:
+            served = await store.view(store.get("key"), "/cache")
+        except Damaged:
+            served = await store.view(await used_tree(store), "/cache")
+        assert json.loads((served / "7/__grp__k.json").read_text()) == {"child_paths": {"k.cubin": "/cache/7/k.cubin"}}
 
 
 async def test_a_tree_is_walked_only_after_a_change(store, monkeypatch):

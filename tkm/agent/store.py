@@ -3,7 +3,7 @@
 format                          the version of this layout
 trees/<id>/files/               a tree as its image holds it; never changed
 trees/<id>/tree.json            written last and removed first, so a tree is there whole or not at all
-trees/<id>/views/<name>/        the files that differ for one mount path
+trees/<id>/views/<name>.<hash>/ the files that differ for one mount path, named with a hash of their listing
 volumes/<id>/                   each volume's record, and its pod's writes
 catalog/                        the last Deliveries and Node that the API server showed
 """
@@ -13,7 +13,6 @@ import contextlib
 import fcntl
 import hashlib
 import os
-import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from pathlib import Path
@@ -21,7 +20,7 @@ from pathlib import Path
 from tkm._errors import TkmError
 from tkm._files import make_open_directories, remove_tree
 from tkm.agent.mounts import boot_id, sync_filesystem
-from tkm.agent.stored_tree import StoredTree, TreeRecord, remove_stored_tree
+from tkm.agent.stored_tree import Layer, StoredTree, TreeRecord, remove_stored_tree
 from tkm.agent.tripwire import Tripwire
 from tkm.kube import Logger
 
@@ -108,43 +107,49 @@ class Store:
         """A directory to lay over the tree, so that it works at `location`."""
         name = hashlib.sha256(f"{boot_id()}{location}".encode()).hexdigest()[:16]
         async with tree.lock:
-            has_view = await asyncio.to_thread(tree.note_use, name)
+            await asyncio.to_thread(tree.note_use)
             self._heed_tripwire()
-            if not (has_view and tree.is_checked and tree.is_watched) and not await self._is_whole(tree, watch=True):
-                raise Damaged("the node's copy of the cache was damaged, and is being fetched again")
-            if not has_view:
-                await asyncio.to_thread(tree.build_view, name, location)
-            tree.views[name] = time.monotonic()
-        return tree.view(name)
+            tree.base.is_checked &= name in tree.views
+            await self._require_whole(tree, tree.base)
+            view = tree.views.pop(name, None) or await asyncio.to_thread(tree.build_view, name, location)
+            tree.views[name] = view
+            await self._require_whole(tree, view)
+        return view.path
 
     async def scrub(self) -> None:
         """Drops damaged trees before a pod has to wait for that. Only those that pods have used are watched."""
         self._heed_tripwire()
         for tree in self.trees():
-            if not tree.is_checked:
+            if not tree.base.is_checked:
                 async with tree.lock:
-                    await self._is_whole(tree, watch=bool(tree.views))
+                    await self._is_whole(tree, tree.base, watch=bool(tree.views))
 
     def _heed_tripwire(self) -> None:
         if tripped := self._tripwire.tripped():
             for tree in self._trees.values():
-                tree.is_checked &= tree.files not in tripped
+                for layer in tree.layers():
+                    layer.is_checked &= layer.path not in tripped
 
-    async def _is_whole(self, tree: StoredTree, watch: bool) -> bool:
+    async def _require_whole(self, tree: StoredTree, layer: Layer) -> None:
+        is_known_whole = layer.is_checked and layer.is_watched and self._holds(tree)
+        if not is_known_whole and not await self._is_whole(tree, layer, watch=True):
+            raise Damaged("the node's copy of the cache was damaged, and is being fetched again")
+
+    async def _is_whole(self, tree: StoredTree, layer: Layer, watch: bool) -> bool:
         if not self._holds(tree):
             return False
-        tree.is_watched = watch and await asyncio.to_thread(self._tripwire.arm, tree.files)
-        tree.is_checked, whole = True, False  # before the walk, so that a change during it calls for another
+        layer.is_watched = watch and await asyncio.to_thread(self._tripwire.arm, layer.path)
+        layer.is_checked, whole = True, False  # before the walk, so that a change during it calls for another
         try:
-            whole = await asyncio.to_thread(tree.is_as_recorded)
+            whole = await asyncio.to_thread(layer.is_as_listed)
         finally:
-            tree.is_checked &= whole
+            layer.is_checked &= whole
         if not whole and self._holds(tree):
-            _log.warning("a tree was changed on disk, and is dropped", directory=tree.directory)
+            _log.warning("a tree was changed on disk, and is dropped", directory=layer.path)
             self._drop(tree)
             self._lost_a_tree()
         if not self._holds(tree):  # it may have been swept before it was armed
-            await asyncio.to_thread(self._tripwire.disarm, tree.files)
+            await asyncio.to_thread(self._tripwire.disarm, layer.path)
         return self._holds(tree)
 
     def _holds(self, tree: StoredTree) -> bool:
@@ -164,11 +169,11 @@ class Store:
             if len(tree.views) > _SPARE_VIEWS:
                 async with tree.lock:
                     in_use = mounted()
-                    oldest_first = sorted(tree.views, key=tree.views.__getitem__)
-                    spare = [name for name in oldest_first if tree.view(name) not in in_use]
+                    spare = [name for name, view in tree.views.items() if view.path not in in_use]
                     for name in [] if key in self._pins else spare[:-_SPARE_VIEWS]:
-                        del tree.views[name]
-                        await asyncio.to_thread(remove_tree, tree.view(name))
+                        path = tree.views.pop(name).path
+                        await asyncio.to_thread(self._tripwire.disarm, path)
+                        await asyncio.to_thread(remove_tree, path)
 
     async def make_durable(self) -> None:
         """Pods need not wait for the disk: a tree that a crash overtakes first is dropped at the next start."""
@@ -212,6 +217,6 @@ class Store:
 
     async def _sweep(self, directories: Iterable[Path]) -> None:
         for directory in directories:
-            await asyncio.to_thread(self._tripwire.disarm, directory / "files")
+            await asyncio.to_thread(self._tripwire.disarm, directory)
             await asyncio.to_thread(remove_stored_tree, directory)
             self._debris.discard(directory)

@@ -30,18 +30,35 @@ class TreeRecord(Model):
 
 
 @dataclass(eq=False)
-class StoredTree:
-    directory: Path
-    record: TreeRecord
-    views: dict[str, float] = field(default_factory=dict)
-    """When each was last asked for."""
-    last_used: float = field(default_factory=time.time)
-    """On the wall clock, as it outlives the agent: it is its directory's time."""
+class Layer:
+    """A directory that volumes are made of: a tree's files, or a view."""
+
+    path: Path
+    listing: str
     is_checked: bool = False
     """Whether it was found whole, and nothing has been heard to change it since."""
     is_watched: bool = False
     """Whether a change would be heard."""
+
+    def is_as_listed(self) -> bool:
+        try:
+            return _survey(self.path).listing == self.listing
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+
+@dataclass(eq=False)
+class StoredTree:
+    directory: Path
+    record: TreeRecord
+    views: dict[str, Layer] = field(default_factory=dict)
+    """By name, with the one last asked for at the end."""
+    last_used: float = field(default_factory=time.time)
+    """On the wall clock, as it outlives the agent: it is its directory's time."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def __post_init__(self) -> None:
+        self.base = Layer(self.directory / "files", self.record.listing)
 
     @classmethod
     def load(cls, directory: Path) -> Self | None:
@@ -52,46 +69,37 @@ class StoredTree:
             return None
         if record.unsynced_in_boot not in (None, boot_id()):
             return None
-        views = dict.fromkeys((view.name for view in directory.glob("views/*")), 0.0)
+        views = {view.stem: Layer(view, view.suffix[1:]) for view in directory.glob("views/*")}
         return cls(directory, record, views, last_used=directory.stat().st_mtime)
 
     @property
     def files(self) -> Path:
-        return self.directory / "files"
+        return self.base.path
 
-    def view(self, name: str) -> Path:
-        return self.directory / "views" / name
+    def layers(self) -> list[Layer]:
+        return [self.base, *self.views.values()]
 
     def finish(self) -> None:
         self._save(**_survey(self.files)._asdict())
-        self.is_checked = True
+        self.base = Layer(self.files, self.record.listing, is_checked=True)
 
     def mark_synced(self) -> None:
         self._save(unsynced_in_boot=None)
 
-    def is_as_recorded(self) -> bool:
-        try:
-            return _survey(self.files).listing == self.record.listing
-        except (FileNotFoundError, NotADirectoryError):
-            return False
-
-    def note_use(self, view: str) -> bool:
-        """Whether it has that view."""
+    def note_use(self) -> None:
         self.last_used = time.time()
         with contextlib.suppress(OSError):
             os.utime(self.directory)
-        return self.view(view).is_dir()
 
-    def build_view(self, name: str, location: str) -> None:
-        draft = self.view(f"{name}.draft")
-        remove_tree(draft)
-        make_open_directories(self.directory, f"views/{draft.name}")
+    def build_view(self, name: str, location: str) -> Layer:
+        remove_tree(draft := self.directory / "views/draft")
+        make_open_directories(self.directory, "views/draft")
         for path, content in relocated_files(KINDS[self.record.kind], self.files, location):
             make_open_directories(draft, path.rpartition("/")[0])
             (draft / path).write_bytes(content)
             (draft / path).chmod(0o666)
-        remove_tree(self.view(name))
-        draft.rename(self.view(name))
+        listing = _survey(draft).listing
+        return Layer(draft.rename(draft.with_name(f"{name}.{listing}")), listing)
 
     def _save(self, **changes: object) -> None:
         self.record = self.record.model_copy(update=changes)

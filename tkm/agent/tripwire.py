@@ -59,12 +59,13 @@ class Tripwire:
             _log.warning("some trees are walked at each mount: raise fs.inotify.max_user_watches", root=root)
         return False
 
-    def disarm(self, root: Path) -> None:
-        """Blocks."""
+    def disarm(self, directory: Path) -> None:
+        """Blocks. For each root that is in `directory`, or is it."""
         with self._changing:
-            for watch in self._watches.pop(root, ()):
-                self._roots.pop(watch, None)
-                _libc.inotify_rm_watch(self._descriptor, watch)
+            for root in [root for root in self._watches if root.is_relative_to(directory)]:
+                for watch in self._watches.pop(root):
+                    self._roots.pop(watch, None)
+                    _libc.inotify_rm_watch(self._descriptor, watch)
 
     def tripped(self) -> set[Path]:
         """The roots below which something has changed since the last call."""
