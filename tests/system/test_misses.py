@@ -56,8 +56,10 @@ async def test_each_of_tritons_misses_is_explained_counted_and_announced_once(ri
     run_triton(busy.path, shapes=f"0,{NEW_SHAPE}")
     assert "matmul x1 (NewShape" in await rig.note("CacheMiss")
     await report(rig, missed, lambda status: status.announced)
+    written = agent.metric("tkm_volume_written_bytes")
     agent.stop()
     agent.start()
+    await eventually(lambda: agent.metric("tkm_volume_written_bytes") >= written)  # it has looked at both volumes
     await report(rig, missed, lambda status: status.compiled == 1)
     run_triton(busy.path, shapes="0", env={"TRITON_DISABLE_LINE_INFO": "1"})
     run_triton(busy.path, "cuda:80", "0")

@@ -61,7 +61,10 @@ class Observer:
     def follow(self, volume: Volume, inherited: bool = False) -> None:
         shipped = functools.partial(self._shipped, volume)
         watch = Watch(_kind_of(volume), self._files.writes_of(volume), volume.handed_over_ns, shipped)
-        observed = Observed(volume, watch, None if inherited else Findings(), time.monotonic() + _SHORTEST_PAUSE)
+        if inherited:  # the metrics count only what is compiled after the first look, so that comes at once
+            observed = Observed(volume, watch, None, due=0)
+        else:
+            observed = Observed(volume, watch, Findings(), due=time.monotonic() + _SHORTEST_PAUSE)
         self._observed[volume.volume_id] = observed
         self._arrived.set()
         self._changed(observed)
