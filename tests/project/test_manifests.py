@@ -20,6 +20,7 @@ from tkm.testing import ControlPlane, SetupError, eventually, program
 
 MANIFESTS = ROOT / "manifests"
 COMPONENTS = sorted(path.name for path in (MANIFESTS / "components").iterdir())
+WITH_AGENTS = [name for name in COMPONENTS if name != "no-agent"]
 OVERLAYS = sorted(path.name for path in (MANIFESTS / "overlays").iterdir())
 OTHERS_GROUPS = ("cert-manager.io", "monitoring.coreos.com")
 SETTINGS = {"tkm-kubelet": "dir=/data/k", "tkm-proxy": "HTTPS_PROXY=http://proxy:3128", "tkm-ca": "ca.crt=x"}
@@ -33,7 +34,7 @@ def installed():
         yield plane
 
 
-def with_components(directory, *components):
+def with_components(directory, *components, **more):
     manifests = os.path.relpath(MANIFESTS, directory)
     kustomization = {
         "resources": [f"{manifests}/default"],
@@ -41,6 +42,7 @@ def with_components(directory, *components):
         "configMapGenerator": [
             {"name": name, "namespace": "tkm-system", "literals": [line]} for name, line in SETTINGS.items()
         ],
+        **more,
     }
     (directory / "kustomization.yaml").write_text(json.dumps(kustomization))
     return kustomize(directory)
@@ -88,7 +90,7 @@ def test_each_overlay_is_valid(installed, overlay):
 
 
 def test_all_components_combine(installed, tmp_path):
-    rendered = with_components(tmp_path, *COMPONENTS)
+    rendered = with_components(tmp_path, *WITH_AGENTS)
     check(installed, rendered)
     assert "/var/lib/kubelet" not in rendered
     agent = pod_spec(rendered, "DaemonSet")
@@ -96,6 +98,12 @@ def test_all_components_combine(installed, tmp_path):
     inside = {mount["name"]: mount["mountPath"] for mount in agent["containers"][0]["volumeMounts"]}
     for name, path in {"pods": "pods", "plugin": "plugins/csi.tkm.io", "registration": "plugins_registry"}.items():
         assert on_host[name] == inside[name] == f"/data/k/{path}"
+
+
+def test_all_components_combine_without_agents(tmp_path):
+    rendered = with_components(tmp_path, *WITH_AGENTS, "no-agent")
+    assert not [name for _, name in by_name(rendered) if name.startswith(("tkm-agent", "csi."))]
+    assert "TKM_REGISTRY_CA_FILE" in rendered
 
 
 def test_the_samples_are_valid(installed):
@@ -145,10 +153,13 @@ def test_the_shipped_configuration_is_valid_and_an_edit_rolls_the_pods():
 
 
 @pytest.mark.parametrize("image", ["localhost:5000/a/tkm:1.0", f"example.com/tkm@sha256:{'0' * 64}"])
-def test_img_sets_the_image(image):
-    environment = {**os.environ, "IMG": image, "KUBECTL": str(program("kubectl"))}
+@pytest.mark.parametrize(("components", "workloads"), [((), 2), (("no-agent",), 1)])
+def test_img_sets_the_image_whatever_the_overlay_calls_it(tmp_path, image, components, workloads):
+    before = with_components(tmp_path, *components, images=[{"name": "tkm", "newName": "own.example.com/renamed"}])
+    environment = {**os.environ, "IMG": image, "OVERLAY": tmp_path, "KUBECTL": str(program("kubectl"))}
     rendered = subprocess.check_output([ROOT / "hack/render"], env=environment, text=True)
-    assert {pod_spec(rendered, kind)["containers"][0]["image"] for kind in ("Deployment", "DaemonSet")} == {image}
+    assert rendered.count(f"image: {image}\n") == workloads
+    assert by_name(rendered) == by_name(before.replace(f"own.example.com/renamed:{__version__}", image))
 
 
 def test_make_installs_and_uninstalls_the_crds():

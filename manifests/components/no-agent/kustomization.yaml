@@ -1,8 +1,7 @@
 # For clusters that allow nothing privileged: every labelled pod gets its cache from an init container.
-apiVersion: kustomize.config.k8s.io/v1beta1
-kind: Kustomization
-resources:
-  - ../../default
+# List it last, since other components patch what it removes.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
 patches:
   - target: {name: tkm-agent.*|csi.tkm.io}
     patch: |
