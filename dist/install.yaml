@@ -480,6 +480,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Resolved")].status
       name: Resolved
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Verified")].status
+      name: Verified
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -1436,6 +1439,9 @@ spec:
       type: string
     - jsonPath: .status.conditions[?(@.type=="Resolved")].status
       name: Resolved
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Verified")].status
+      name: Verified
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready

@@ -22,7 +22,7 @@ def test_on_a_node_that_does_not_fit_a_pod_starts_cold_unless_the_cache_is_requi
 
     assert tenant.compile("cold", "hip:gfx942")[:2] == (0, 2)
     assert "cuda:90 is for another architecture than hip:gfx942" in until(lambda: tenant.events("cold", "ColdStart"))[0]
-    until(lambda: any("the cache is required" in note for note in tenant.events("insistent", "FailedMount")))
+    until(lambda: "the cache is required" in tenant.explain("insistent"))
     assert tenant.get("pod", "insistent")["status"]["phase"] == "Pending"
 
 

@@ -1,9 +1,11 @@
 from e2e.cluster import OPERATOR, until
-from harness.workloads import NEW_SHAPE
+from harness.workloads import NEW_SHAPE, tkm, tkm_json
 
 
 def test_a_labelled_deployment_hits_in_both_modes_and_a_miss_is_explained(cluster, tenant, cuda_cache):
     tenant.cache(cuda_cache)
+    programs = tkm_json("status", "--kubeconfig", cluster.kubeconfig)["programs"]
+    assert [(each["ready"], each["wanted"]) for each in programs] == [(2, 2), (2, 2)]
     by_agent = tenant.labelled("by-agent", cluster.cuda_node)
     by_init = tenant.labelled("by-init", cluster.cuda_node, delivery="init")
 
@@ -45,6 +47,7 @@ def test_with_no_operator_labelled_pods_start_cold_and_others_warm(cluster, tena
         until(
             lambda: not cluster.get("pods", "-n", "tkm-system", "-l", "app.kubernetes.io/component=operator")["items"]
         )
+        until(lambda: "manager has 0 of 0 pods ready" in tkm("status", "--kubeconfig", cluster.kubeconfig).stdout)
         tenant.pod("by-hand", cluster.cuda_node)
         assert "the webhook did not answer" in tenant.explain(tenant.labelled("app", cluster.cuda_node))
         assert tenant.compile("by-hand").all_hit

@@ -107,3 +107,11 @@ def test_what_admission_says_of_a_refused_pod_reaches_the_status(cluster, tenant
     )
     (failure,) = status_when(tenant, lambda status: status["phase"] == "Failed")["conditions"]
     assert (failure["reason"], "violates PodSecurity" in failure["message"]) == ("DeadlineExceeded", True)
+
+
+def test_a_secret_that_does_not_exist_is_named_in_the_status(cluster, tenant):
+    gpus = {"cuda:90": cluster.cuda_node}
+    build(tenant, tenant.container("main", ["true"]), gpus, output={"pushSecret": {"name": "misspelt"}})
+
+    status = status_when(tenant, lambda status: status["conditions"][0]["reason"] == "FailedMount")
+    assert 'secret "misspelt" not found' in status["conditions"][0]["message"]

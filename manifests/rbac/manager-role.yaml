@@ -39,7 +39,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
-    verbs: [list] # only an Event says why admission refused a Job's pod
+    verbs: [list] # only an Event says why a Job's pod was refused, or cannot mount a volume
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

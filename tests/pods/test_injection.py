@@ -131,6 +131,9 @@ def test_variables_can_be_left_to_the_image():
 def test_an_annotation_that_makes_no_sense_is_ignored_with_a_warning():
     spec, warnings = injected({}, digest="v1", gpu="h100", wait_timeout="30", delivery="post", required="yes")
     assert (spec, len(warnings)) == (injected({})[0], 5)
+    assert injected({}, requried="true", warnings="")[1] == [
+        "ignoring the unknown annotation tkm.io/requried: check its spelling"
+    ]
 
 
 @pytest.mark.parametrize(

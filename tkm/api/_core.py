@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tkm._text import decode
-from tkm.kube import Condition, Model, Resource, Time, find_condition
+from tkm.kube import Client, Condition, Model, Resource, Time, find_condition
 from tkm.oci.credentials import BadCredentials, DockerConfig
 
 DOCKER_CONFIG_JSON = "kubernetes.io/dockerconfigjson"
@@ -97,6 +97,29 @@ class PodStatus(Model):
     def containers(self) -> dict[str, ContainerStatus]:
         """By name, in the order that they start in."""
         return {each.name: each for each in (*self.init_container_statuses, *self.container_statuses)}
+
+    @property
+    def awaits_volumes(self) -> bool:
+        """Or its sandbox, which comes next. Only an Event tells if a volume cannot be mounted."""
+        ready = find_condition(self.conditions, "PodReadyToStartContainers")
+        return self.phase == "Pending" and ready is not None and not ready.holds
+
+
+class Event(Resource, api_version="v1"):
+    message: str = ""
+
+
+async def events_of(client: Client, obj: Resource, reason: str) -> list[Event]:
+    """The oldest first, as an Event's name ends in the time that it was made."""
+    about = {"involvedObject.uid": obj.metadata.uid, "reason": reason}
+    events = await client.list(Event, namespace=obj.metadata.namespace, fields=about)
+    return sorted(events, key=lambda event: event.metadata.name)
+
+
+async def mount_failure(client: Client, pod: Resource, status: PodStatus) -> str | None:
+    """What the kubelet last said, if the pod still waits for it."""
+    failures = await events_of(client, pod, "FailedMount") if status.awaits_volumes else []
+    return failures[-1].message if failures else None
 
 
 class _OnNode(Model):

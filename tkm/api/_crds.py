@@ -17,6 +17,7 @@ def _condition(type: str, field: str = "status") -> str:
 _CACHE_COLUMNS = (
     Column("Image", ".spec.cacheImage"),
     Column("Resolved", _condition("Resolved")),
+    Column("Verified", _condition("Verified")),
     Column("Ready", _condition("Ready")),
     Column("Reason", _condition("Ready", "reason")),
     Column("Warm", ".status.nodes.ready", "integer"),

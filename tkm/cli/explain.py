@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from tkm._errors import TkmError
-from tkm.api._core import PodStatus
+from tkm.api._core import PodStatus, mount_failure
 from tkm.api._names import CACHE_LABEL, CSI_DRIVER, WARNINGS_ANNOTATION
 from tkm.api._report import PodReport, TritonKernelCacheReport
 from tkm.cli import output
 from tkm.cli.cluster import connected
 from tkm.cli.session import Session
-from tkm.kube import Model, NotFound, Resource
+from tkm.kube import Forbidden, Model, NotFound, Resource
 from tkm.pods.injection import INIT_CONTAINER
 from tkm.pods.plans import Outcome
 
@@ -30,15 +30,19 @@ async def run(session: Session, name: str, namespace: str | None, kubeconfig: Pa
     async with connected(kubeconfig, context) as client:
         name = name.removeprefix("pod/")
         namespace = namespace or client.namespace
-        report = None
+        report = failure = None
         try:
             pod = await client.get(_Pod, name, namespace=namespace)
         except NotFound:
             raise TkmError(f"there is no pod {name} in the namespace {namespace}: name another with -n") from None
         with contextlib.suppress(NotFound):
             report = (await client.get(TritonKernelCacheReport, pod.metadata.uid, namespace=namespace)).status
+        with contextlib.suppress(Forbidden):
+            failure = await mount_failure(client, pod, pod.status)
     outcome = Outcome.of(pod.status.containers.get(INIT_CONTAINER))
     summary = _of_report(report) if report else _of_init_container(outcome) if outcome else _of_nothing(pod)
+    if failure:
+        summary += f" It waits for a volume: {failure}"
     warnings = pod.metadata.annotations.get(WARNINGS_ANNOTATION, "").splitlines()
     if session.wants_json:
         details = report.model_dump(mode="json", exclude_none=True) if report else outcome.to_json() if outcome else {}

@@ -1,16 +1,34 @@
 """`tkm status`"""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import AliasChoices, Field
 
 from tkm._errors import TkmError
 from tkm.api import TritonKernelCache, TritonKernelCacheCluster, TritonKernelCacheNodeStatus
 from tkm.api._cache import AnyCache, CacheStatus, NodeCounts, PodCounts, is_amiss
+from tkm.api._names import AGENT_LABELS
 from tkm.cli import output
 from tkm.cli.cluster import connected
 from tkm.cli.session import Session
-from tkm.kube import Client, Forbidden, Key, NotFound
+from tkm.kube import Client, Forbidden, Key, Model, NotFound, Resource
 from tkm.kube._resource import R
+
+
+class _Rollout(Model):
+    ready: Annotated[int, Field(validation_alias=AliasChoices("readyReplicas", "numberReady"))] = 0
+    wanted: Annotated[int, Field(validation_alias=AliasChoices("replicas", "desiredNumberScheduled"))] = 0
+
+
+class _Deployment(Resource, api_version="apps/v1", kind="Deployment"):
+    status: _Rollout = _Rollout()
+
+
+class _DaemonSet(Resource, api_version="apps/v1", kind="DaemonSet"):
+    status: _Rollout = _Rollout()
 
 
 async def run(session: Session, namespace: str | None, kubeconfig: Path | None, context: str | None) -> None:
@@ -20,9 +38,17 @@ async def run(session: Session, namespace: str | None, kubeconfig: Path | None, 
             own = await client.list(TritonKernelCache, namespace=namespace or client.namespace)
         caches: list[AnyCache] = [*own, *(await _if_allowed(client, TritonKernelCacheCluster) or ())]
         nodes = await _if_allowed(client, TritonKernelCacheNodeStatus)
+        operators = await _if_allowed(client, _Deployment, {**AGENT_LABELS, "app.kubernetes.io/component": "operator"})
+        agents = await _if_allowed(client, _DaemonSet, AGENT_LABELS)
+    programs = [
+        (str(each.key), each.status.ready, each.status.wanted) for some in (operators, agents) for each in some or ()
+    ]
     if session.wants_json:
         reports = [{"name": node.metadata.name, **node.status.to_json()} for node in nodes or ()]
-        output.json({"caches": list(map(_as_json, caches)), "nodes": None if nodes is None else reports})
+        running = [dict(zip(("name", "ready", "wanted"), each, strict=True)) for each in programs]
+        output.json(
+            {"caches": list(map(_as_json, caches)), "nodes": None if nodes is None else reports, "programs": running}
+        )
         return
     output.table("NAMESPACE NAME READY DIGEST NODES PODS OUTDATED COLD COMPILED".split(), map(_row, caches))
     if nodes:
@@ -32,12 +58,16 @@ async def run(session: Session, namespace: str | None, kubeconfig: Path | None, 
     if problems := [problem for cache in caches for problem in _problems(cache)]:
         print()
         output.table(("CACHE", "PROBLEM", "MESSAGE"), dict.fromkeys(problems))
+    for name, ready, wanted in programs:
+        if ready < max(wanted, 1):
+            print()
+            output.say(f"{name} has {ready} of {wanted} pods ready, so the above may be out of date.")
 
 
-async def _if_allowed(client: Client, kind: type[R]) -> list[R] | None:
+async def _if_allowed(client: Client, kind: type[R], labels: Mapping[str, str] | None = None) -> list[R] | None:
     """A tenant sees what it may, and no error for the rest."""
     try:
-        return await client.list(kind)
+        return await client.list(kind, labels=labels)
     except Forbidden:
         return None
     except NotFound:

@@ -12,7 +12,7 @@ from tkm._errors import TkmError
 from tkm.api._build import BuildStatus, TargetStatus
 from tkm.api._build import TritonKernelCacheBuild as Build
 from tkm.api._cache import CacheSpec, TritonKernelCache
-from tkm.api._core import Namespace, NodeMetadata
+from tkm.api._core import Namespace, NodeMetadata, events_of, mount_failure
 from tkm.controllers.build_jobs import BUILD_LABEL, BuildPod, Job, Progress, job_name, new_job, progress_of
 from tkm.controllers.build_status import advanced, recorded, stamped, step_of, summed_up
 from tkm.informers import Cache, Scope
@@ -26,7 +26,6 @@ from tkm.kube import (
     LabelRequirement,
     LabelSelector,
     ObjectMeta,
-    Resource,
 )
 from tkm.oci.reference import parse_reference
 from tkm.pods import platforms
@@ -38,10 +37,6 @@ from tkm.runtime import Context, Controller, Requeue, changed
 _CREATED_BY = "tkm.io/created-by-build"
 _LOOK_AGAIN = Requeue(after=3)
 _OURS = Scope(labels=LabelSelector(match_expressions=(LabelRequirement(key=BUILD_LABEL, operator="Exists"),)))
-
-
-class _Event(Resource, api_version="v1", kind="Event"):
-    message: str = ""
 
 
 class BuildReconciler:
@@ -98,7 +93,7 @@ class BuildReconciler:
             status = summed_up(build, status.targets, publishing)
         else:
             status = summed_up(build, [await advance(target) for target in status.targets], None)
-        return status, any(each.state == "Running" and each.pod is None for each in seen)
+        return status, any(each.may_change_unseen for each in seen)
 
     async def _run(self, build: Build, step: str, template: Callable[[], Json], ctx: Context) -> Progress:
         job = ctx.cache.get(Job, job_name(build, step), namespace=build.metadata.namespace)
@@ -112,10 +107,10 @@ class BuildReconciler:
         ):
             await ctx.client.delete(job)  # its result went with its pod, so it must run again
         elif progress == Progress("Running"):  # only an Event tells that admission refused its pod
-            about = {"involvedObject.uid": job.metadata.uid, "reason": "FailedCreate"}
-            if refusals := await ctx.client.list(_Event, namespace=job.metadata.namespace, fields=about):
-                first = min(refusals, key=lambda event: event.metadata.name)
-                return Progress("Running", "PodRefused", first.message[:1000])
+            if refusals := await events_of(ctx.client, job, "FailedCreate"):
+                return Progress("Running", "PodRefused", refusals[0].message[:1000])
+        elif progress.pod and (failure := await mount_failure(ctx.client, progress.pod, progress.pod.status)):
+            return Progress("Running", "FailedMount", failure[:1000], progress.pod)
         return progress
 
     async def _start(self, build: Build, step: str, template: Callable[[], Json], ctx: Context) -> Progress:

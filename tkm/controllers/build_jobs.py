@@ -77,6 +77,11 @@ class Progress:
     message: str | None = None
     pod: BuildPod | None = None
 
+    @property
+    def may_change_unseen(self) -> bool:
+        """Events are not watched, so a step that only an Event would explain is looked at again."""
+        return self.state == "Running" and (self.pod is None or self.pod.status.awaits_volumes)
+
     def outcome_of(self, container: str) -> Outcome:
         return (self.pod and Outcome.of(self.pod.status.containers.get(container))) or Outcome()
 

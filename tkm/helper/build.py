@@ -46,7 +46,7 @@ async def pack(workplace: Workplace) -> Outcome:
         layout = _layout(workplace)
     except NothingCompiled:
         variables = ", ".join(place.env for place in plan.places)
-        raise NothingCompiled(f"the workload compiled nothing: does it heed one of {variables}?") from None
+        raise NothingCompiled(f"the workload compiled nothing: check that it heeds one of {variables}") from None
     print(*warnings, sep="\n")
     index = await push_index(layout, await push_trees(layout, trees, Packing(plan.strip, plan.built_for)))
     await layout.put_manifest(index, "latest")

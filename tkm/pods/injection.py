@@ -8,7 +8,7 @@ from tkm._duration import seconds
 from tkm._errors import TkmError
 from tkm.api._cache import AnyCache
 from tkm.api._delivery import DeliverySpec
-from tkm.api._names import CSI_DRIVER, GPU_ANNOTATION
+from tkm.api._names import CSI_DRIVER, GPU_ANNOTATION, WARNINGS_ANNOTATION
 from tkm.caches.targets import parse_gpu
 from tkm.kube import parse_quantity
 from tkm.oci.reference import DIGEST
@@ -34,14 +34,17 @@ class Wishes:
 
     @classmethod
     def of(cls, annotations: Mapping[str, str], usual_delivery: str, warnings: list[str]) -> "Wishes":
+        unread = {name: value for name, value in annotations.items() if name.startswith("tkm.io/")}
+        unread.pop(WARNINGS_ANNOTATION, None)
+
         def checked(name: str, is_valid: Callable[[str], object], hint: str) -> str | None:
-            if (value := annotations.get(name, "").strip()) and not _passes(is_valid, value):
+            if (value := unread.pop(name, "").strip()) and not _passes(is_valid, value):
                 warnings.append(f"ignoring the annotation {name}: write {hint}")
                 return None
             return value or None
 
         def listed(name: str) -> list[str]:
-            return annotations.get(name, "").replace(",", " ").split()
+            return unread.pop(name, "").replace(",", " ").split()
 
         attributes = {
             "digest": checked("tkm.io/digest", re.compile(DIGEST).fullmatch, "a digest from status.revisions"),
@@ -51,7 +54,9 @@ class Wishes:
         }
         delivery = checked("tkm.io/delivery", DELIVERIES.__contains__, "csi or init") or usual_delivery
         given = {name: value for name, value in attributes.items() if value}
-        return cls(delivery, listed("tkm.io/containers"), listed("tkm.io/keep-env"), given)
+        wishes = cls(delivery, listed("tkm.io/containers"), listed("tkm.io/keep-env"), given)
+        warnings += [f"ignoring the unknown annotation {name}: check its spelling" for name in sorted(unread)]
+        return wishes
 
 
 def _passes(check: Callable[[str], object], value: str) -> bool:

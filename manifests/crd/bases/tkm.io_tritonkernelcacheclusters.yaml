@@ -26,6 +26,9 @@ spec:
     - name: Resolved
       type: string
       jsonPath: .status.conditions[?(@.type=="Resolved")].status
+    - name: Verified
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Verified")].status
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
