@@ -2496,6 +2496,23 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: tkm
     app.kubernetes.io/part-of: tkm
+  name: tkm-agent-metrics-auth-rolebinding
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: tkm-operator-metrics-auth-role
+subjects:
+- kind: ServiceAccount
+  name: tkm-agent
+  namespace: tkm-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
   name: tkm-agent-rolebinding
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -2538,9 +2555,6 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: tkm-operator-controller-manager
-  namespace: tkm-system
-- kind: ServiceAccount
-  name: tkm-agent
   namespace: tkm-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -54,3 +54,11 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tkm-agent-credentials-role}
 subjects:
   - {kind: ServiceAccount, name: tkm-agent, namespace: tkm-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: tkm-agent-metrics-auth-rolebinding
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tkm-operator-metrics-auth-role}
+subjects:
+  - {kind: ServiceAccount, name: tkm-agent, namespace: tkm-system}

@@ -17,4 +17,3 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tkm-operator-metrics-auth-role}
 subjects:
   - {kind: ServiceAccount, name: tkm-operator-controller-manager, namespace: tkm-system}
-  - {kind: ServiceAccount, name: tkm-agent, namespace: tkm-system}

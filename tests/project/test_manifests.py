@@ -61,7 +61,8 @@ def check(plane, rendered):
     for (kind, name), obj in objects.items():
         assert "status" not in obj, name
         assert obj["metadata"].get("annotations") != {}, name
-        assert kind == "CustomResourceDefinition" or '"*"]' not in json.dumps(obj.get("rules", [])), name
+        assert '"*"' not in json.dumps(obj.get("rules", [])), name
+        assert {("ServiceAccount", subject["name"]) for subject in obj.get("subjects", [])} <= set(objects), name
         if kind in ("Deployment", "DaemonSet"):
             assert set(obj["spec"]["selector"]["matchLabels"]) == set(AGENT_LABELS), "a selector can never change"
             spec = obj["spec"]["template"]["spec"]

@@ -4,6 +4,9 @@ kind: Component
 resources:
   - certificate.yaml
 patches:
+  - target: {name: tkm-operator-webhook-role.*}
+    patch: |
+      {apiVersion: v1, kind: Any, metadata: {name: any}, $patch: delete}
   - patch: |
       apiVersion: admissionregistration.k8s.io/v1
       kind: MutatingWebhookConfiguration
