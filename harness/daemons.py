@@ -60,6 +60,9 @@ class Daemon:
     def metric(self, name, **labels):
         return total(self.metrics(), name, **labels)
 
+    def reconciles(self, controller):
+        return self.metric("controller_runtime_reconcile_total", controller=controller, result="success")
+
     def cpu_seconds(self):
         return sum(map(int, self._proc("stat").rpartition(")")[2].split()[11:13])) / os.sysconf("SC_CLK_TCK")
 

@@ -111,6 +111,10 @@ async def hang(_):
     await asyncio.Event().wait()
 
 
+def is_blob(exchange):
+    return "/blobs/" in exchange.path
+
+
 class Gate:
     """A fault that holds requests until it is opened."""
 

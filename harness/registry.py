@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import shutil
 import subprocess
 
+from harness.needs import needs
 from tkm.testing import program
 from tkm.testing._process import Process, accepts, free_port
 
@@ -25,6 +27,7 @@ def crane_registry(directory):
 @contextlib.contextmanager
 def docker_registry(directory, address, *, tls=None, auth=None):
     """The distribution project's registry. `tls` is a directory with tls.crt and tls.key."""
+    needs(shutil.which("docker-registry"), "Debian's package docker-registry")
     directory.mkdir(parents=True, exist_ok=True)
     http = {"addr": address} | ({"tls": {"certificate": f"{tls}/tls.crt", "key": f"{tls}/tls.key"}} if tls else {})
     storage = {"filesystem": {"rootdirectory": str(directory / "data")}, "delete": {"enabled": True}}

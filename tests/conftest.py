@@ -67,7 +67,6 @@ def registry_proxy(registry):
 @pytest.fixture(scope="session")
 def private(request, tmp_path_factory):
     """With basic authentication, or by `indirect` parameter, with tokens."""
-    needs(shutil.which("docker-registry"), "Debian's package docker-registry")
     with private_registry(tmp_path_factory.mktemp("private"), getattr(request, "param", "basic")) as registry:
         yield registry
 

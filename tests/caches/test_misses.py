@@ -86,7 +86,7 @@ def test_a_write_to_an_opaque_tree_is_unknown(tmp_path):
     assert (watch.look().unknown, causes(watch)) == (1, {})
 
 
-def test_nothing_that_a_pod_leaves_is_followed_or_waited_for(triton_cache, tmp_path, monkeypatch):
+def test_nothing_that_a_pod_leaves_is_followed_or_waited_for(triton_cache, monkeypatch):
     watch = watching("triton", cache := triton_cache())
     outside = triton_cache("hip:gfx942")
     (cache / "LINKED").symlink_to(entry := next(outside.iterdir()))

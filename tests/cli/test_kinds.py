@@ -1,6 +1,5 @@
 """Each kind of cache, through push and pull."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -101,18 +100,6 @@ def test_check_fails_unless_every_tree_fits_every_gpu(image, triton_cache, tmp_p
 
     assert [each["fits"] for each in results] == [True, True, True, False]
     assert "another product" in results[3]["reason"]
-
-
-def test_gpus_answers_with_or_without_one():
-    found = json.loads(tkm("gpus", "-o", "json").stdout)
-    assert found["cpuArch"] == host_cpu()
-    assert bool(found["gpus"]) != bool(found["problem"])
-
-
-def test_the_shell_completes_commands():
-    assert "_TKM_COMPLETE=bash_complete" in tkm("completion", "bash").stdout
-    asked = {"_TKM_COMPLETE": "bash_complete", "COMP_WORDS": "tkm pu", "COMP_CWORD": "1"}
-    assert tkm(env=asked).stdout.split() == ["plain,pull", "plain,push"]
 
 
 def test_a_pull_into_a_used_cache_joins_indexes_mends_what_was_cut_short_and_tells_of_the_rest(image, tmp_path):

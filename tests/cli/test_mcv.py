@@ -8,6 +8,7 @@ import pytest
 
 from harness import vllm_caches
 from harness.images import HandMadeLayout, files_in, mcv_labels
+from harness.proxy import is_blob
 from harness.registry import crane
 from harness.workloads import run_triton, tkm, tkm_json
 from tkm.testing import program
@@ -71,7 +72,7 @@ def test_layers_of_every_codec_with_whiteouts_in_a_buildx_index(
 
     assert (done.stderr, len(list((tmp_path / "out").iterdir()))) == ("", 2)
     assert run_triton(tmp_path / "out").all_hit
-    blobs = [exchange.path for exchange in registry_proxy.seen if "/blobs/" in exchange.path]
+    blobs = [exchange.path for exchange in registry_proxy.seen if is_blob(exchange)]
     assert len(blobs) == len(set(blobs)) == 4
 
 

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from harness.proxy import Gate, corrupt
+from harness.proxy import Gate, corrupt, is_blob
 from harness.registry import crane
 from harness.workloads import NEW_SHAPE, run_triton, tkm, tkm_json
 from tkm.testing import eventually
@@ -95,12 +95,12 @@ async def test_a_refused_or_interrupted_pull_leaves_the_destination_as_it_was(
     proxied = f"{registry_proxy.address}/{repository}:v1"
     before = snapshot(used)
 
-    registry_proxy.inject(corrupt, lambda exchange: "/blobs/" in exchange.path)
+    registry_proxy.inject(corrupt, is_blob)
     assert "is damaged" in tkm("pull", proxied, used, status=1).stderr
     assert snapshot(used) == before
 
     for number in (signal.SIGINT, signal.SIGTERM):
-        gate = registry_proxy.inject(Gate(), lambda exchange: "/blobs/" in exchange.path)
+        gate = registry_proxy.inject(Gate(), is_blob)
         heeding = "env", "--default-signal=INT"  # a shell's background jobs inherit an ignored one
         with subprocess.Popen(
             [*heeding, sys.executable, "-m", "tkm.cli", "pull", proxied, used], stderr=subprocess.PIPE
@@ -134,11 +134,6 @@ def test_bad_input_is_named_with_the_way_out(image, registry, triton_cache, tmp_
     ]
     for arguments, status, complaint in cases:
         assert complaint in tkm(*arguments, status=status).stderr
-
-
-def test_help_imports_nothing_heavy():
-    script = "import sys, tkm.cli; print(list({'aiohttp', 'pydantic', 'rich', 'asyncio'} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
 def test_a_pull_into_a_cache_that_was_moved_makes_it_hit_again(triton_cache, tmp_path):

@@ -4,8 +4,10 @@ import asyncio
 import base64
 import contextlib
 import copy
+import json
 import ssl
 from datetime import timedelta
+from functools import partial
 
 import aiohttp
 import pytest
@@ -125,7 +127,8 @@ documents = st.recursive(
 
 @given(documents, documents)
 def test_a_patch_turns_the_old_into_the_new(old, new):
-    assert patched(old, json_patch(old, new)) == new
+    as_json = partial(json.dumps, sort_keys=True)  # to Python, True equals 1
+    assert as_json(patched(old, json_patch(old, new))) == as_json(new)
     assert list(json_patch(old, old)) == []
 
 
@@ -156,10 +159,12 @@ async def test_replicas_share_a_certificate_that_is_trusted_all_through_its_rota
         for address in addresses:
             await stack.enter_async_context(manage(webhooks=WebhookServer(certificate=own, address=address)))
         serials = await eventually(served)
-        while len(serials) < 3:
-            now = await served()
-            assert now
-            serials |= now
+
+        async def has_rotated_twice():
+            serials.update(await served() or pytest.fail("a replica was not trusted"))
+            return len(serials) >= 3
+
+        await eventually(has_rotated_twice, timeout=60)
         await client.request("DELETE", f"/api/v1/namespaces/{name}/secrets/tls")
 
         async def anew():

@@ -295,7 +295,7 @@ async def test_a_status_that_would_change_nothing_is_not_sent_even_beside_anothe
     assert {each.type for each in runs[-1].status.conditions} == {"Ready", "Theirs"}
 
 
-async def test_a_finalizer_comes_first_and_goes_only_after_the_clean_up(widgets, scope, manage, api_proxy):
+async def test_a_finalizer_comes_first_and_goes_only_after_the_clean_up(widgets, scope, manage):
     stored_first = []
     cleanup = Recording(ValueError("not yet"), Requeue(after=0.01), None)
 

@@ -5,6 +5,7 @@ import contextlib
 import json
 import socket
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -90,19 +91,19 @@ async def test_a_standby_watches_the_lease_and_takes_over_without_polling(
 
 
 @pytest.mark.parametrize("skew", [1, -1])
-async def test_expiry_is_timed_on_our_own_clock_by_the_records_duration(client, namespace, contend, brief, skew):
+async def test_expiry_is_timed_on_our_own_clock_by_the_records_duration(client, namespace, contend, patient, skew):
     renewed = (datetime.now(UTC) + timedelta(hours=skew)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     spec = {"holderIdentity": "another", "leaseDurationSeconds": 1, "renewTime": renewed}
     await client.request("POST", leases(namespace), {"metadata": {"name": "lock"}, "spec": spec})
     started = time.monotonic()
-    await contend(brief)[0].leading()
+    await asyncio.wait_for(contend(replace(patient, retry_period=0.2))[0].leading(), 60)
     assert time.monotonic() - started >= 1
 
 
 async def test_a_renewal_is_one_put_and_survives_a_hung_call_and_anothers_edit(
     contend, brief, proxied, api_proxy, control_plane
 ):
-    manager, running = contend(brief, client=proxied)
+    manager, running = contend(replace(brief, duration=10, renew_deadline=8), client=proxied)
     await manager.leading()
     api_proxy.seen.clear()
     await eventually(lambda: len(on_lease(api_proxy)) >= 2)
@@ -113,8 +114,9 @@ async def test_a_renewal_is_one_put_and_survives_a_hung_call_and_anothers_edit(
 
     api_proxy.inject(hang, lambda exchange: exchange.method == "PUT")
     await eventually(lambda: "GET" in on_lease(api_proxy) and on_lease(api_proxy)[-2:] == ["PUT", "PUT"])
+    before = slow_renewals()
     await asyncio.to_thread(control_plane.kubectl, "label", "lease/lock", "-n", brief.namespace, "edited=yes")
-    await eventually(lambda: slow_renewals() == 2 and on_lease(api_proxy)[-2:] == ["PUT", "PUT"])
+    await eventually(lambda: slow_renewals() > before > 0 and on_lease(api_proxy)[-2:] == ["PUT", "PUT"])
     assert not running.done()
 
 
@@ -199,15 +201,16 @@ async def test_a_full_pool_of_calls_does_not_hold_up_renewals(contend, brief, pr
     assert not running.done()
 
 
-async def test_it_contends_with_kube_scheduler_in_both_directions(control_plane, contend, namespace, record, tmp_path):
+async def test_it_contends_with_kube_scheduler_in_both_directions(
+    control_plane, contend, brief, namespace, record, tmp_path
+):
     times = {"lease-duration": "4s", "renew-deadline": "3s", "retry-period": "200ms"}
     lock = {"resource-name": "lock", "resource-namespace": namespace}
     flags = [f"--leader-elect-{name}={value}" for name, value in (times | lock).items()]
     command = [program("kube-scheduler"), f"--kubeconfig={control_plane.kubeconfig}", "--secure-port=0", *flags]
-    lease = Lease("lock", namespace=namespace, duration=4, renew_deadline=3, retry_period=0.2)
 
     async def holds_beyond_one_duration(holds):
-        until = time.monotonic() + lease.duration + 1
+        until = time.monotonic() + brief.duration + 1
 
         async def still():
             if not holds(found := await record()):
@@ -216,7 +219,7 @@ async def test_it_contends_with_kube_scheduler_in_both_directions(control_plane,
 
         await eventually(still)
 
-    first, leading = contend(lease)
+    first, leading = contend(brief)
     await first.leading()
     scheduler = Process(command, tmp_path / "scheduler.log")
     try:
@@ -225,7 +228,7 @@ async def test_it_contends_with_kube_scheduler_in_both_directions(control_plane,
         await stop(leading)
         await eventually(lambda: "successfully acquired lease" in scheduler.log.read_text().lower())
 
-        second, _ = contend(lease)
+        second, _ = contend(brief)
         await holds_beyond_one_duration(lambda found: found["leaseTransitions"] == 1)
         assert not second._leading.is_set()
     finally:

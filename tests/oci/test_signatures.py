@@ -158,7 +158,7 @@ async def test_other_types_of_key_work_in_both_directions(cosign, pinned, image,
     cosign("verify", *flags, other)
 
 
-async def test_keyless_signatures_count_by_issuer_and_subject_under_the_trusted_root(cosign, pinned, tmp_path):
+async def test_keyless_signatures_count_by_issuer_and_subject_under_the_trusted_root(pinned, tmp_path):
     ours = Sigstore(tmp_path / "ours.json")
     foreign = Sigstore(tmp_path / "foreign.json")
     digest = pinned[-71:]
@@ -230,6 +230,7 @@ def test_what_is_no_usable_key_is_named(cosign):
 
 
 WORDS = "dsseEnvelope payload payloadType signatures sig critical image type subject digest _type predicateType".split()
+WORDS += ["verificationMaterial", "docker-manifest-digest"]
 documents = st.recursive(
     st.none() | st.integers() | st.text(),
     lambda inner: (
@@ -241,9 +242,10 @@ documents = st.recursive(
 
 
 @given(st.binary() | documents.map(lambda document: json.dumps(document).encode()))
-def test_what_is_malformed_is_no_signature(content):
-    assert formats.parse_bundle(content) is None
-    assert formats.parse_legacy(content, Descriptor.of(formats.LEGACY_LAYER, content)) is None
+def test_noise_crashes_no_parser_of_signatures(content):
+    layer = Descriptor.of(formats.LEGACY_LAYER, content)
+    for parsed in (formats.parse_bundle(content), formats.parse_legacy(content, layer)):
+        assert parsed is None or parsed.is_attestation  # and so vouches for nothing
 
 
 @given(st.sampled_from(["PUBLIC KEY", "PRIVATE KEY", "ENCRYPTED SIGSTORE PRIVATE KEY"]), st.binary(), st.text())

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from harness.private_registry import PASSWORD, USER
-from harness.proxy import FaultProxy, corrupt, cut_after, reply, tunnelling_proxy
+from harness.proxy import FaultProxy, corrupt, cut_after, is_blob, reply, tunnelling_proxy
 from harness.registry import docker_registry
 from tkm._certificates import issue
 from tkm.oci.addresses import guarded_socket, is_local_address, names_local_address
@@ -24,10 +24,6 @@ BLOB = Descriptor.of("application/octet-stream", CONTENT)
 LOGIN = Credential(USER, PASSWORD)
 
 
-def is_blob(exchange):
-    return "/blobs/" in exchange.path
-
-
 async def upload(name, credential=None, **options):
     async with Registries(NetworkOptions(**options)) as registries:
         await registries.open(parse_reference(name), credential).put_blob(BLOB, CONTENT)
@@ -40,7 +36,7 @@ async def download(name, credential=None, **options):
 
 
 @pytest.fixture
-async def proxied(registry, registry_proxy, repository):
+async def behind_proxy(registry, registry_proxy, repository):
     await upload(f"{registry}/{repository}")
     return f"{registry_proxy.address}/{repository}"
 
@@ -53,42 +49,46 @@ async def test_a_download_resumes_for_as_long_as_it_gets_further(private, reposi
     assert [exchange.status for exchange in proxy.seen][-2:] == [206, 206]
 
 
-async def test_a_registry_that_ignores_ranges_starts_over(proxied, registry_proxy):
+async def test_a_registry_that_ignores_ranges_starts_over(behind_proxy, registry_proxy):
     registry_proxy.inject(cut_after(2 << 20), is_blob)
     registry_proxy.inject(lambda exchange: exchange.forward(drop_headers=["range"]), is_blob)
-    assert await download(proxied) == CONTENT
+    assert await download(behind_proxy) == CONTENT
 
 
-async def test_retry_after_is_obeyed_unless_it_is_too_long(proxied, registry_proxy, monkeypatch):
+async def test_retry_after_is_obeyed_unless_it_is_too_long(behind_proxy, registry_proxy, monkeypatch):
     pauses, sleep = [], asyncio.sleep
     monkeypatch.setattr("tkm.oci.network.asyncio.sleep", lambda seconds: sleep(pauses.append(seconds) or 0))
     registry_proxy.inject(reply(429, Retry_After="7"))
-    assert await download(proxied) == CONTENT
+    assert await download(behind_proxy) == CONTENT
     assert 7 in pauses
     registry_proxy.inject(reply(429, Retry_After="3600"))
     with pytest.raises(RegistryUnavailable, match="try again in 3600 s"):
-        await download(proxied)
+        await download(behind_proxy)
 
 
-async def test_a_redirect_keeps_its_spelling_and_drops_the_credential(proxied, registry, registry_proxy, repository):
+async def test_a_redirect_keeps_its_spelling_and_drops_the_credential(
+    behind_proxy, registry, registry_proxy, repository
+):
     with FaultProxy(f"http://{registry}") as cdn:
         path = f"/v2/{repository}/blobs/{BLOB.digest}?signature=a%2Fb%7E%3A"
         registry_proxy.inject(reply(401, WWW_Authenticate='Basic realm="x"'))
         registry_proxy.inject(reply(307, Location=cdn.url + path))
-        assert await download(proxied, LOGIN) == CONTENT
+        assert await download(behind_proxy, LOGIN) == CONTENT
     assert "Authorization" in registry_proxy.seen[-1].headers
     assert [(each.raw_path, "Authorization" in each.headers) for each in cdn.seen] == [(path, False)]
 
 
 @pytest.mark.parametrize("host", ["localhost", "127.0.0.2"])
 @pytest.mark.parametrize("by", ["redirect", "realm"])
-async def test_a_registry_cannot_point_at_another_address_of_this_host(proxied, registry, registry_proxy, host, by):
+async def test_a_registry_cannot_point_at_another_address_of_this_host(
+    behind_proxy, registry, registry_proxy, host, by
+):
     with FaultProxy(f"http://{registry}", host=host.replace("localhost", "127.0.0.1")) as bystander:
         url = f"http://{host}:{bystander.address.partition(':')[2]}/"
         faults = {"redirect": reply(302, Location=url), "realm": reply(401, WWW_Authenticate=f'Bearer realm="{url}"')}
         registry_proxy.inject(faults[by], times=None)
         with pytest.raises(RegistryRefused, match="loopback or link-local"):
-            await download(proxied, LOGIN)
+            await download(behind_proxy, LOGIN)
     assert bystander.seen == []
 
 
@@ -105,7 +105,7 @@ def test_the_address_check_knows_other_spellings_and_passes_the_rest():
     assert not any(map(is_local_address, ["10.0.0.1", "192.0.2.1", "2001:db8::1"]))
 
 
-async def test_a_proxy_and_a_pasted_ca_lead_to_a_registry_with_no_address(tmp_path, monkeypatch, private, repository):
+async def test_a_proxy_and_a_pasted_ca_lead_to_a_registry_with_no_address(tmp_path, monkeypatch, repository):
     authority, port = issue("CA"), free_port()
     tls = issue("registry", ["registry.invalid"], issuer=authority).write(tmp_path / "tls")
     pasted = "".join(f"    {line}\r\n" for line in authority.certificate.decode().splitlines())
@@ -119,23 +119,26 @@ async def test_a_proxy_and_a_pasted_ca_lead_to_a_registry_with_no_address(tmp_pa
     assert heard[0].startswith("CONNECT registry.invalid:443 ")
 
 
-async def test_layers_come_from_the_first_mirror_that_has_them_whole(proxied, registry, registry_proxy, repository):
+async def test_layers_come_from_the_first_mirror_that_has_them_whole(
+    behind_proxy, registry, registry_proxy, repository
+):
     await upload(f"{registry}/project/{repository}")
     with FaultProxy(f"http://{registry}") as bad, FaultProxy(f"http://{registry}") as good:
         bad.inject(corrupt, times=None)
         mirrors = {registry_proxy.address: (bad.address, f"{good.address}/project")}
-        assert await download(proxied, LOGIN, mirrors=mirrors) == CONTENT
+        assert await download(behind_proxy, LOGIN, mirrors=mirrors) == CONTENT
         assert registry_proxy.seen == []
         assert good.seen[0].raw_path == f"/v2/project/{repository}/blobs/{BLOB.digest}?ns={registry_proxy.address}"
 
         good.inject(reply(401, WWW_Authenticate='Basic realm="x"'), times=None)
-        assert await download(proxied, LOGIN, mirrors=mirrors) == CONTENT
+        assert await download(behind_proxy, LOGIN, mirrors=mirrors) == CONTENT
     assert len(registry_proxy.seen) == 1
     assert not [each for each in good.seen if "Authorization" in each.headers]
 
 
 async def test_a_layer_that_only_a_mirror_has_is_not_the_repositorys(private, registry, repository):
     await upload(f"{private.host}/{repository}/theirs", LOGIN, ca_files=(private.ca_file,))
+    await upload(f"{registry}/{repository}/mine")
     async with Registries(NetworkOptions((private.ca_file,), mirrors={private.host: (registry,)})) as registries:
         theirs, mine = (
             registries.open(parse_reference(f"{private.host}/{repository}/{name}"), LOGIN)

@@ -144,8 +144,10 @@ def test_no_layers_touch_anything_outside_the_destination(layers):
 
 @given(st.sampled_from([bytes, gzip.compress, zstd.compress]), st.integers(0, 3000), st.binary(min_size=1, max_size=8))
 def test_damage_is_a_bad_image_or_harmless(codec, at, noise):
-    layer = codec(tar_of(entry("tree/" + "long" * 40, b"x" * 600), entry("tree/b", b"y")))
+    files = {"long" * 40: b"x" * 600, "b": b"y"}
+    layer = codec(tar_of(*(entry(f"tree/{name}", content) for name, content in files.items())))
     at %= len(layer)
-    for damaged in (layer[:at], layer[:at] + noise + layer[at + len(noise) :]):
-        with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(BadImage):
-            assert len(unpack(Path(scratch), damaged)) <= 2
+    with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(BadImage):
+        assert unpack(Path(scratch), layer[:at]).items() <= files.items()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(BadImage):
+        assert len(unpack(Path(scratch), layer[:at] + noise + layer[at + len(noise) :])) <= 2

@@ -86,10 +86,7 @@ def test_the_three_trees_and_the_caches_opaque_ones_are_mounted_and_named():
     ],
 )
 def test_which_containers_are_served(containers, annotations, served):
-    warnings = []
-    spec = {"containers": [{"name": f"c{at}", **each} for at, each in enumerate(copy.deepcopy(containers))]}
-    wishes = Wishes.of({f"tkm.io/{key}": value for key, value in annotations.items()}, "csi", warnings)
-    inject(spec, "c", wishes, None, None, Helper("tkm", Reach()))
+    spec, _ = injected(*containers, **annotations)
     assert [bool(mounts(each)) for each in spec["containers"]] == served
 
 

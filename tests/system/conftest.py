@@ -76,6 +76,12 @@ class Rig:
     async def delivered(self, cache, digest=None, nodes=1):
         return await self.status(cache, lambda s: s.nodes.ready == nodes and digest in (None, s.digest))
 
+    async def pod(self, name, spec=None, **metadata):
+        pod = {"metadata": {"name": name, **metadata}, "spec": {"containers": [{"name": "main", "image": "app"}]}}
+        pod["spec"] |= spec or {}
+        created = await self.client.request("POST", f"/api/v1/namespaces/{self.namespace}/pods", pod)
+        return {"pod": name, "pod_uid": created["metadata"]["uid"]}
+
     async def volume(self, agent, cache="kernels", **options):
         return await agent.volume(cache, **{"namespace": self.namespace, **options}).publish()
 

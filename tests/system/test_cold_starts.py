@@ -3,7 +3,7 @@
 import pytest
 from grpclib import GRPCError, Status
 
-from harness.proxy import corrupt
+from harness.proxy import corrupt, is_blob
 from harness.workloads import run_triton
 from tkm.api import TritonKernelCacheNodeStatus
 from tkm.api._core import Node
@@ -87,7 +87,7 @@ async def test_a_registry_that_stops_before_the_node_pulls_until_it_returns(rig)
 
 async def test_a_damaged_layer_is_never_mounted(rig):
     rig.push()
-    rig.proxy.inject(corrupt, lambda exchange: "/blobs/" in exchange.path, times=None)
+    rig.proxy.inject(corrupt, is_blob, times=None)
     rig.start_operator()
     agent = await rig.start_agent()
     cache = await rig.apply()

@@ -11,7 +11,7 @@ from grpclib import GRPCError, Status
 
 from harness.api import kubeconfig_via
 from harness.kubelet import call
-from harness.proxy import Gate
+from harness.proxy import Gate, is_blob
 from harness.workloads import run_triton
 from tkm.agent.csi import csi_pb2 as csi
 from tkm.agent.csi import registration_pb2 as registration
@@ -55,7 +55,7 @@ async def test_it_registers_and_only_then_lifts_the_startup_taint(rig):
 
 async def test_calls_are_idempotent_and_refusals_have_the_right_codes(rig):
     rig.push()
-    gate = rig.proxy.inject(Gate(), lambda exchange: "/blobs/" in exchange.path)
+    gate = rig.proxy.inject(Gate(), is_blob)
     rig.start_operator()
     agent = await rig.start_agent()
     await rig.apply()
@@ -130,17 +130,18 @@ async def test_a_restarted_agent_keeps_volumes_and_serves_without_the_api_server
 
     assert run_triton((await kept.publish()).path).all_hit
     await eventually(lambda: len(list((agent.store / "volumes").iterdir())) == 2)
-    reported = 'controller_runtime_reconcile_total{controller="report",result="success"} 0'
-    await eventually(lambda: reported not in agent.metrics())
+    await eventually(lambda: agent.reconciles("report"))
     assert (await rig.client.get(TritonKernelCacheNodeStatus, "node-1")).metadata.resource_version == version
 
 
-async def test_gpu_feature_discovery_labels_stand_in_for_nvml(rig):
-    rig.push()
-    rig.start_operator()
-    labels = {"nvidia.com/gpu.compute.major": "9", "nvidia.com/gpu.compute.minor": "0"}
-    await rig.start_agent(None, labels=labels)
-    await eventually(lambda: rig.client.get(TritonKernelCacheNodeStatus, "node-1"))
-    if (await rig.client.get(TritonKernelCacheNodeStatus, "node-1")).status.gpu_source not in (None, "labels"):
-        pytest.skip("this host has a real GPU")
-    await rig.delivered(await rig.apply())
+async def test_unpublishing_an_unknown_volume_spares_a_directory_that_is_no_pods(rig):
+    agent = await rig.start_agent()
+    (rig.home / "elsewhere").mkdir()
+    (rig.home / "elsewhere/plugins").symlink_to(agent.kubelet_dir / "plugins")
+    stray = replace(agent.volume("kernels"), kubelet_dir=rig.home / "elsewhere")
+    stray.path.mkdir(parents=True)
+    (stray.path / "precious").touch()
+
+    await stray.unpublish()
+
+    assert (stray.path / "precious").exists()

@@ -5,7 +5,6 @@ import subprocess
 import pytest
 
 from harness.opaque import push_files
-from harness.scrape import total
 
 
 async def megabyte_cache(rig, name):
@@ -34,7 +33,7 @@ async def test_a_pod_displaces_the_least_recently_used_tree_that_no_pod_holds(ri
     await rig.volume(agent, "b")
     assert os.listdir((await rig.volume(agent, "c")).path) == []
     assert "StoreFull" in await rig.note("ColdStart")
-    assert total(agent.metrics(), "tkm_store_bytes") == 3 << 20
+    assert agent.metric("tkm_store_bytes") == 3 << 20
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it mounts a small disk")

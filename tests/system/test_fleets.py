@@ -2,10 +2,15 @@
 
 import os
 
+import pytest
+
 from harness import vllm_caches
 from harness.images import HandMadeLayout, files_in, mcv_labels
+from harness.proxy import is_blob
 from harness.registry import crane
 from harness.workloads import run_triton, tkm
+from tkm.api import TritonKernelCacheNodeStatus
+from tkm.testing import eventually
 
 H100, H200 = "cuda:90:NVIDIA H100 80GB HBM3", "cuda:90:NVIDIA H200"
 
@@ -35,7 +40,7 @@ async def test_the_operator_reads_an_mcv_layer_once_and_tells_of_a_wrong_label(r
 
     assert [str(target) for target in status.targets] == [H100]
     assert "label says cuda:75" in await rig.note("ImageWarning")
-    assert len([each for each in rig.proxy.seen if "/blobs/" in each.path]) == 2  # its configuration and its layer
+    assert len([each for each in rig.proxy.seen if is_blob(each)]) == 2  # its configuration and its layer
 
 
 async def test_on_a_node_with_two_kinds_of_gpu_only_triton_trees_are_merged(rig, triton_cache, tmp_path):
@@ -55,9 +60,7 @@ async def test_on_a_node_with_two_kinds_of_gpu_only_triton_trees_are_merged(rig,
     assert os.listdir((await rig.volume(agent, tree="vllm")).path) == []
     assert "tkm.io/gpu" in await rig.note("ColdStart", "AmbiguousGPU")
 
-    pod = {"metadata": {"name": "named", "annotations": {"tkm.io/gpu": H200}}}
-    pod["spec"] = {"containers": [{"name": "main", "image": "vllm"}]}
-    await rig.client.request("POST", f"/api/v1/namespaces/{rig.namespace}/pods", body=pod)
+    await rig.pod("named", annotations={"tkm.io/gpu": H200})
     named = await rig.volume(agent, tree="vllm", pod="named")
     assert os.listdir(named.path / "torch_compile_cache") == ["bbbbbbbbbb"]
 
@@ -75,3 +78,14 @@ async def test_cpu_trees_reach_a_node_without_a_gpu_and_opaque_ones_keep_their_t
     assert [(tree.name, tree.path) for tree in status.trees] == [("extra", f"{tmp_path}/extra"), ("inductor", None)]
     assert list((await rig.volume(agent, tree="inductor")).path.glob("fxgraph/*"))
     assert ((await rig.volume(agent, tree="extra")).path / "table").stat().st_mtime_ns == 1_700_000_000_123_456_789
+
+
+async def test_gpu_feature_discovery_labels_stand_in_for_nvml(rig):
+    rig.push()
+    rig.start_operator()
+    labels = {"nvidia.com/gpu.compute.major": "9", "nvidia.com/gpu.compute.minor": "0"}
+    await rig.start_agent(None, labels=labels)
+    await eventually(lambda: rig.client.get(TritonKernelCacheNodeStatus, "node-1"))
+    if (await rig.client.get(TritonKernelCacheNodeStatus, "node-1")).status.gpu_source not in (None, "labels"):
+        pytest.skip("this host has a real GPU")
+    await rig.delivered(await rig.apply())

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness.proxy import Gate
+from harness.proxy import Gate, is_blob
 from harness.workloads import NEW_SHAPE, run_triton
 from tkm.api import TritonKernelCacheCluster
 from tkm.api._core import Namespace
@@ -17,7 +17,7 @@ MODES = pytest.mark.parametrize("mode", ["auto", "copy"])
 
 
 def is_layer(exchange):
-    return exchange.method == "GET" and "/blobs/" in exchange.path
+    return exchange.method == "GET" and is_blob(exchange)
 
 
 @pytest.mark.parametrize(("gpu", "mode"), [("cuda:90", "auto"), ("hip:gfx942", "auto"), ("cuda:90", "copy")])
@@ -167,9 +167,7 @@ async def test_the_mount_path_is_read_from_the_pod_unless_it_is_ambiguous(rig):
         mounts = [[{"name": "kernels", "mountPath": path}] for path in paths]
         containers = [{"name": f"c{n}", "image": "x", "volumeMounts": each} for n, each in enumerate(mounts)]
         spec = {"containers": containers, "volumes": [{"name": "kernels", "emptyDir": {}}]}
-        await rig.client.request(
-            "POST", f"/api/v1/namespaces/{rig.namespace}/pods", {"metadata": {"name": name}, "spec": spec}
-        )
+        await rig.pod(name, spec)
         return await rig.volume(agent, pod=name, mountPath=None)
 
     seen_at = rig.home / "as the pod sees it"

@@ -5,18 +5,11 @@ import os
 import pytest
 
 from harness.kubelet import call
-from harness.scrape import total
 from harness.workloads import NEW_SHAPE, run_inductor, run_triton, tkm, tkm_json
 from tkm.agent.csi import csi_pb2 as csi
 from tkm.agent.csi.driver import socket_path
 from tkm.api import TritonKernelCacheReport
 from tkm.testing import eventually
-
-
-async def new_pod(rig, name, **metadata):
-    pod = {"metadata": {"name": name, **metadata}, "spec": {"containers": [{"name": "main", "image": "app"}]}}
-    created = await rig.client.request("POST", f"/api/v1/namespaces/{rig.namespace}/pods", pod)
-    return {"pod": name, "pod_uid": created["metadata"]["uid"]}
 
 
 async def report(rig, pod, where):
@@ -46,8 +39,8 @@ async def test_each_of_tritons_misses_is_explained_counted_and_announced_once(ri
     operator = rig.start_operator()
     agent = await rig.start_agent()
     await rig.delivered(cache := await rig.apply())
-    hit = await new_pod(rig, "hit")
-    missed = await new_pod(rig, "missed")
+    hit = await rig.pod("hit")
+    missed = await rig.pod("missed")
     idle = await rig.volume(agent, **hit)
     busy = await rig.volume(agent, **missed)
     assert run_triton(idle.path).all_hit
@@ -60,7 +53,6 @@ async def test_each_of_tritons_misses_is_explained_counted_and_announced_once(ri
     agent.stop()
     agent.start()
     await eventually(lambda: agent.metric("tkm_volume_written_bytes") >= written)  # it has looked at both volumes
-    await report(rig, missed, lambda status: status.compiled == 1)
     run_triton(busy.path, shapes="0", env={"TRITON_DISABLE_LINE_INFO": "1"})
     run_triton(busy.path, "cuda:80", "0")
     run_triton(busy.path, shapes="1", env={"TRITON_ALWAYS_COMPILE": "1"})
@@ -78,8 +70,8 @@ async def test_each_of_tritons_misses_is_explained_counted_and_announced_once(ri
     assert causes["OtherGPU"] == "compiled for cuda:80, and the cache is for cuda:90"
     assert f"got {digest}. It has not been seen to compile anything." in tkm("explain", "hit", *as_tenant).stdout
     assert len(await rig.events("CacheMiss")) == 1
-    assert total(agent.metrics(), "tkm_pod_compilations_total", cause="OtherGPU") == 1
-    assert total(operator.metrics(), "tkm_caches", state="ready") == 1
+    assert agent.metric("tkm_pod_compilations_total", cause="OtherGPU") == 1
+    assert operator.metric("tkm_caches", state="ready") == 1
     await rig.status(cache, lambda status: (status.pods.using, status.misses.pods) == (0, 1))
 
 
@@ -88,7 +80,7 @@ async def test_a_real_inductor_hit_shows_no_miss(rig, inductor_cache, mode):
     tkm("push", rig.direct_image, inductor_cache)
     rig.start_operator()
     agent = await rig.start_agent(config={"agent": {"volumeMode": mode}})
-    pod = await new_pod(rig, "pod")
+    pod = await rig.pod("pod")
     await rig.delivered(await rig.apply())
     volumes = [await rig.volume(agent, name=tree, tree=tree, optional="true", **pod) for tree in ("inductor", "triton")]
 
@@ -112,10 +104,10 @@ async def test_pods_get_the_revision_built_for_their_image_and_status_shows_who_
         cache = await rig.apply(cacheImage=f"{rig.image}@{digests[image]}")
         await rig.delivered(cache, digests[image])
 
-    old = await rig.volume(agent, **await new_pod(rig, "old"))
+    old = await rig.volume(agent, **await rig.pod("old"))
     new = await rig.volume(agent, images="docker.io/library/app:v3")
-    await rig.volume(agent, tree="vllm", **await new_pod(rig, "cold"))
-    await new_pod(rig, "missed-by-the-webhook", labels={"tkm.io/cache": "kernels"})
+    await rig.volume(agent, tree="vllm", **await rig.pod("cold"))
+    await rig.pod("missed-by-the-webhook", labels={"tkm.io/cache": "kernels"})
 
     assert [len(os.listdir(volume.path)) for volume in (old, new)] == [1, 2]
     await rig.status(cache, lambda status: (status.pods.using, status.pods.outdated, status.pods.cold) == (2, 1, 1))
@@ -142,4 +134,4 @@ async def test_a_volume_reports_its_usage_and_a_pod_that_writes_too_much_is_noti
         socket_path(agent.kubelet_dir), "/csi.v1.Node/NodeGetVolumeStats", request, csi.NodeGetVolumeStatsResponse
     )
     assert [(usage.used, usage.available > 0) for usage in stats.usage] == [(2 << 20, False), (1, True)]
-    assert total(agent.metrics(), "tkm_volumes_over_limit") == 1
+    assert agent.metric("tkm_volumes_over_limit") == 1

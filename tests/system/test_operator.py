@@ -23,8 +23,7 @@ async def test_a_tag_is_pinned_until_the_spec_changes_even_across_a_restart(rig,
     api_proxy.seen.clear()
     rig.proxy.seen.clear()
     operator.start()
-    reconciled = 'controller_runtime_reconcile_total{controller="tritonkernelcache",result="success"} 0'
-    await eventually(lambda: "reconcile_total" in (text := operator.metrics()) and reconciled not in text)
+    await eventually(lambda: operator.reconciles("tritonkernelcache"))
     assert [exchange.path for exchange in api_proxy.seen if exchange.method != "GET"] == []
     assert rig.proxy.seen == []
 
@@ -96,9 +95,7 @@ async def test_an_agent_in_a_pod_counts_while_the_pod_is_ready(rig):
     rig.start_operator()
     await rig.start_agent("cuda:90", "node-1", "--heartbeat-period=0")
     cache = await rig.apply()
-    spec = {"nodeName": "node-1", "containers": [{"name": "agent", "image": "tkm"}]}
-    pod = {"metadata": {"name": "agent", "labels": AGENT_LABELS}, "spec": spec}
-    await rig.client.request("POST", f"/api/v1/namespaces/{rig.namespace}/pods", pod)
+    await rig.pod("agent", {"nodeName": "node-1"}, labels=AGENT_LABELS)
 
     for ready, nodes in (("True", 1), ("False", 0)):
         patch = json.dumps({"status": {"conditions": [{"type": "Ready", "status": ready}]}})

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from harness.private_registry import PASSWORD, USER, auth
-from harness.proxy import reply
+from harness.proxy import is_blob, reply
 from harness.workloads import run_triton, tkm_json
 from tkm.api import TritonKernelCacheCluster
 from tkm.api._core import DOCKER_CONFIG_JSON, DOCKERCFG, Namespace, Secret
@@ -96,7 +96,7 @@ async def test_knowing_a_digest_gives_another_tenant_nothing(rig, private, pushe
     # A registry of the other tenant's, with the same manifests and no layer to give.
     tkm_json("pull", f"{name}:v1", tmp_path / "copy", env=private.env(tmp_path))
     assert tkm_json("push", rig.direct_image, tmp_path / "copy")["digest"] == digest
-    rig.proxy.inject(reply(404), lambda exchange: "/blobs/" in exchange.path, times=None)
+    rig.proxy.inject(reply(404), is_blob, times=None)
     await rig.condition(await rig.apply(namespace=other), "Degraded", "InvalidImage")
     assert os.listdir((await rig.volume(agent, namespace=other)).path) == []
 
@@ -115,18 +115,3 @@ async def test_a_provider_plugin_logs_in_the_operator_and_each_agent(rig, privat
     )
 
     assert await copies(rig) == []
-
-
-async def test_nodes_pull_through_a_mirror_and_go_on_after_refusing_an_image_over_a_limit(rig, registry):
-    config = {"registries": {"mirrors": {rig.proxy.address: [registry]}}, "limits": {"files": 16}}
-    rig.push()
-    rig.start_operator(config=config)
-    await rig.status(cache := await rig.apply(), lambda status: status.digest)
-    rig.proxy.stop()
-    agent = await rig.start_agent(config=config)
-    assert "limit files" in (await rig.condition(cache, "Degraded", "LimitExceeded")).message
-
-    rig.proxy.start()
-    small = rig.push(shapes="0")
-    await rig.delivered(await rig.apply(cacheImage=f"{rig.image}@{small}"), small)
-    assert run_triton((await rig.volume(agent)).path, shapes="0").all_hit

@@ -1,17 +1,12 @@
 """What a node does when an update or its own disk lets it down."""
 
 import shutil
-from dataclasses import replace
 
 import pytest
 
-from harness.proxy import hang, reply
+from harness.proxy import hang, is_blob, reply
 from harness.workloads import NEW_SHAPE, run_triton
 from tkm.testing import eventually
-
-
-def is_blob(exchange):
-    return "/blobs/" in exchange.path
 
 
 async def test_a_corrected_image_does_not_wait_for_a_stalled_pull_of_the_same_content(rig):
@@ -50,12 +45,13 @@ async def test_a_damaged_tree_is_fetched_again(rig, damage):
     await rig.delivered(await rig.apply())
     (tree,) = agent.trees()
 
+    if "down" in damage:
+        agent.kill()
     if damage == "directory":
         shutil.rmtree(tree / "files")
     else:
         next(tree.glob("files/*/*.cubin")).write_bytes(b"")
     if "down" in damage:
-        agent.kill()
         agent.start()
         await eventually(lambda: not tree.exists() and agent.trees())
 
@@ -63,14 +59,16 @@ async def test_a_damaged_tree_is_fetched_again(rig, damage):
     await eventually(lambda: not tree.exists())
 
 
-async def test_unpublishing_an_unknown_volume_spares_a_directory_that_is_no_pods(rig):
-    agent = await rig.start_agent()
-    (rig.home / "elsewhere").mkdir()
-    (rig.home / "elsewhere/plugins").symlink_to(agent.kubelet_dir / "plugins")
-    stray = replace(agent.volume("kernels"), kubelet_dir=rig.home / "elsewhere")
-    stray.path.mkdir(parents=True)
-    (stray.path / "precious").touch()
+async def test_nodes_pull_through_a_mirror_and_go_on_after_refusing_an_image_over_a_limit(rig, registry):
+    config = {"registries": {"mirrors": {rig.proxy.address: [registry]}}, "limits": {"files": 16}}
+    rig.push()
+    rig.start_operator(config=config)
+    await rig.status(cache := await rig.apply(), lambda status: status.digest)
+    rig.proxy.stop()
+    agent = await rig.start_agent(config=config)
+    assert "limit files" in (await rig.condition(cache, "Degraded", "LimitExceeded")).message
 
-    await stray.unpublish()
-
-    assert (stray.path / "precious").exists()
+    rig.proxy.start()
+    small = rig.push(shapes="0")
+    await rig.delivered(await rig.apply(cacheImage=f"{rig.image}@{small}"), small)
+    assert run_triton((await rig.volume(agent)).path, shapes="0").all_hit

@@ -4,7 +4,6 @@ import pytest
 from grpclib import GRPCError
 
 from harness.proxy import hang, reply
-from harness.scrape import total
 from harness.signing import Sigstore, attach
 from harness.workloads import run_triton
 from tkm.kube import Invalid, find_condition
@@ -27,7 +26,7 @@ async def test_only_what_is_signed_is_delivered_and_a_bad_update_leaves_it_servi
     await rig.condition(cache, "Verified", "WrongKey")
     assert (await rig.status(cache)).digest == first
     assert run_triton((await rig.volume(agent)).path).all_hit
-    assert total(operator.metrics(), "tkm_verification_failures_total", reason="WrongKey") >= 1
+    assert operator.metric("tkm_verification_failures_total", reason="WrongKey") >= 1
 
     rig.proxy.inject(reply(500), lambda exchange: "sha256-" in exchange.path, times=None)
     await rig.condition(cache, "Resolved", "RegistryUnavailable")

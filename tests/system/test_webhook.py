@@ -1,15 +1,13 @@
 """The shipped webhook configuration, called by the real API server."""
 
+import asyncio
 import json
-import re
-import shutil
-import subprocess
 
 import pytest
 import yaml
 
 from harness.generate import ROOT
-from harness.needs import needs
+from harness.proxy import Gate
 from tkm.testing import eventually
 from tkm.testing._process import free_port
 
@@ -56,29 +54,14 @@ async def test_labelled_pods_pass_restricted_in_both_modes_and_start_without_the
     )
 
     digest = rig.push()
+    gate = rig.proxy.inject(Gate())
     await rig.apply(trees=[{"name": "extra", "env": "EXTRA", "path": "/opt/extra"}])
-    (helper,) = (await admitted(rig, delivery="init"))["spec"]["initContainers"]
+    await eventually(lambda: gate.waiting)
+    before_its_cache = asyncio.create_task(admitted(rig, delivery="init"))
+    gate.open()
+    (helper,) = (await before_its_cache)["spec"]["initContainers"]
     plan = json.loads(helper["env"][0]["value"])
     assert (plan["image"].partition("@")[2], plan["places"][3]["location"]) == (digest, "/opt/extra")
 
     operator.stop()
     assert "volumes" not in (await admitted(rig))["spec"]
-
-
-async def test_every_metric_that_the_alerts_and_the_dashboard_name_is_served(rig, tmp_path):
-    monitoring = ROOT / "manifests/components/monitoring"
-    groups = yaml.safe_load((monitoring / "rules.yaml").read_text())["spec"]["groups"]
-    panels = json.loads((monitoring / "dashboard.json").read_text())["panels"]
-    queries = [target["expr"].replace("$__rate_interval", "5m") for panel in panels for target in panel["targets"]]
-    groups.append(
-        {"name": "dashboard", "rules": [{"record": f"panel_{at}", "expr": query} for at, query in enumerate(queries)]}
-    )
-    (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": groups}))
-    needs(shutil.which("promtool"), "promtool, from Debian's package prometheus")
-    subprocess.run(["promtool", "check", "rules", tmp_path / "rules.yaml"], check=True)
-
-    expressions = " ".join(rule["expr"] for group in groups for rule in group["rules"])
-    named = set(re.findall(r"\b[a-z]+_[a-z_]+\b(?!\()", re.sub(r"\{.*?\}", "", expressions)))
-    daemons = rig.start_operator("--leader-elect"), await rig.start_agent()
-    assert len(named) > 10
-    await eventually(lambda: named <= set(re.findall(r"(?m)^\w+", "".join(each.metrics() for each in daemons))))

@@ -1,0 +1,29 @@
+import json
+import re
+import shutil
+import subprocess
+
+import yaml
+
+from harness.generate import ROOT
+from harness.needs import needs
+from tkm.testing import eventually
+
+
+async def test_every_metric_that_the_alerts_and_the_dashboard_name_is_served(rig, tmp_path):
+    monitoring = ROOT / "manifests/components/monitoring"
+    groups = yaml.safe_load((monitoring / "rules.yaml").read_text())["spec"]["groups"]
+    panels = json.loads((monitoring / "dashboard.json").read_text())["panels"]
+    queries = [target["expr"].replace("$__rate_interval", "5m") for panel in panels for target in panel["targets"]]
+    groups.append(
+        {"name": "dashboard", "rules": [{"record": f"panel_{at}", "expr": query} for at, query in enumerate(queries)]}
+    )
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": groups}))
+    needs(shutil.which("promtool"), "promtool, from Debian's package prometheus")
+    subprocess.run(["promtool", "check", "rules", tmp_path / "rules.yaml"], check=True)
+
+    expressions = " ".join(rule["expr"] for group in groups for rule in group["rules"])
+    named = set(re.findall(r"\b[a-z]+_[a-z_]+\b(?!\()", re.sub(r"\{.*?\}", "", expressions)))
+    daemons = rig.start_operator("--leader-elect"), await rig.start_agent()
+    assert len(named) > 10
+    await eventually(lambda: named <= set(re.findall(r"(?m)^\w+", "".join(each.metrics() for each in daemons))))
