@@ -46,8 +46,9 @@ def as_the_agent(image, scratch):
             (variant,) = (await describe(Fetcher(registries.open(reference)))).variants  # the operator's part
         with (store := Store(Path(scratch))).opened():
             started = time.perf_counter()
-            async with Registries() as registries, store.adding("key", variant.tree.kind) as directory:
-                await Fetcher(registries.open(reference)).fetch(variant, directory, open_to_all=True)
+            async with Registries() as registries:
+                fetch = Fetcher(registries.open(reference)).fetch
+                await store.add("key", variant.tree.kind, lambda into: fetch(variant, into, open_to_all=True))
             return time.perf_counter() - started
 
     reference = parse_reference(image)

@@ -112,7 +112,10 @@ class Chaos:
         """Only the agent's death is a reason to call again: any refusal fails the run."""
         await self.until_answered(volume.publish)
         shown = files_in(volume.path)
-        assert shown in self.allowed[volume.namespace], f"a volume of {volume.namespace} shows {len(shown)} other files"
+        wrong = min((set(shown.items()) ^ set(each.items()) for each in self.allowed[volume.namespace]), key=len)
+        assert not wrong, (
+            f"a volume of {volume.namespace} differs in {sorted((path, len(data)) for path, data in wrong)[:6]}"
+        )
         self.volumes[volume.id] = volume, shown
         self.tally["warm volumes" if shown else "cold volumes"] += 1
 

@@ -8,7 +8,8 @@ import pytest
 
 from tkm._errors import TkmError
 from tkm.agent import stored_tree, tripwire
-from tkm.agent.store import Damaged, Store
+from tkm.agent.store import Store
+from tkm.agent.stored_tree import Damaged
 
 
 @pytest.fixture
@@ -18,9 +19,16 @@ def store(tmp_path):
         yield store
 
 
-async def add(store, key):
-    async with store.adding(key, "triton") as directory:
-        (directory / "file").write_text(key)
+async def add(store, key, files=None, then=lambda directory: None):
+    async def fill(directory):
+        for path, content in files.items():
+            (directory / path).parent.mkdir(parents=True, exist_ok=True)
+            (directory / path).write_text(content)
+        then(directory)
+        return {path: len(content) for path, content in files.items()}
+
+    files = files or {"file": key}
+    await store.add(key, "triton", fill)
     return store.get(key)
 
 
@@ -29,14 +37,12 @@ def on_disk(store):
 
 
 async def test_a_tree_appears_whole_or_not_at_all(store):
-    async def fail_half_way():
-        async with store.adding("key", "triton") as directory:
-            (directory / "file").write_text("half")
-            assert store.get("key") is None
-            raise ConnectionError
+    def fail_half_way(_):
+        assert store.get("key") is None
+        raise ConnectionError
 
     with pytest.raises(ConnectionError):
-        await fail_half_way()
+        await add(store, "key", then=fail_half_way)
     assert store.get("key") is None
     await store.collect({"key"}, set())
     assert on_disk(store) == []
@@ -59,14 +65,12 @@ async def test_unused_views_are_trimmed_to_the_last_few(store):
     assert watches(store) == 1 + 5
 
 
+MANY = {f"{number}/inner/file": "whole" for number in range(300)}
+MANY |= {"7/__grp__k.json": json.dumps({"child_paths": {"k.cubin": "/old/7/k.cubin"}}), "7/k.cubin": ""}
+
+
 async def used_tree(store, key="key"):
-    async with store.adding(key, "triton") as directory:
-        for number in range(300):
-            (directory / f"{number}/inner").mkdir(parents=True)
-            (directory / f"{number}/inner/file").write_text("whole")
-        (directory / "7/__grp__k.json").write_text(json.dumps({"child_paths": {"k.cubin": "/old/7/k.cubin"}}))
-        (directory / "7/k.cubin").touch()
-    await store.view(tree := store.get(key), "/cache")
+    await store.view(tree := await add(store, key, MANY), "/cache")
     return tree
 
 
@@ -82,6 +86,13 @@ DAMAGE = {
     "all moved away": lambda files: files.rename(files.parent / "elsewhere"),
     "all deleted": lambda files: shutil.rmtree(files.parent),
 }
+
+
+@pytest.mark.parametrize("damage", ["cut short", "deleted", "added", "moved away"])
+async def test_damage_done_during_a_pull_is_not_recorded_as_right(store, damage):
+    with pytest.raises(Damaged):
+        await add(store, "key", MANY, then=DAMAGE[damage])
+    assert store.get("key") is None
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

@@ -5,6 +5,7 @@ import errno
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import NamedTuple
 
 from tkm._errors import TkmError
@@ -101,8 +102,7 @@ class Puller:
                 started = time.monotonic()
                 fetcher = Fetcher(await self._access.open(order.delivery, revision))
                 fetcher.progress = self._metrics.pull_bytes.inc
-                async with self._store.adding(order.key, variant.tree.kind) as directory:
-                    await fetcher.fetch(variant, directory, open_to_all=True)
+                await self._store.add(order.key, variant.tree.kind, partial(fetcher.fetch, variant, open_to_all=True))
         except (TkmError, OSError) as error:
             log.warning("could not pull", error=error)
             self._failed(order, error if isinstance(error, TkmError) else StoreFailed(error))

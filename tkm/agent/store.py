@@ -14,13 +14,13 @@ import fcntl
 import hashlib
 import os
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from tkm._errors import TkmError
 from tkm._files import make_open_directories, remove_tree
 from tkm.agent.mounts import boot_id, sync_filesystem
-from tkm.agent.stored_tree import Layer, StoredTree, TreeRecord, remove_stored_tree
+from tkm.agent.stored_tree import Damaged, Layer, Sizes, StoredTree, TreeRecord, remove_stored_tree
 from tkm.agent.tripwire import Tripwire
 from tkm.kube import Logger
 
@@ -29,10 +29,6 @@ FORMAT_VERSION = 1
 _SPARE_VIEWS = 4
 
 _log = Logger("tkm.agent")
-
-
-class Damaged(TkmError):
-    reason = "StoreDamaged"
 
 
 class Store:
@@ -88,15 +84,13 @@ class Store:
     def is_pinned(self, key: str) -> bool:
         return key in self._pins
 
-    @contextlib.asynccontextmanager
-    async def adding(self, key: str, kind: str) -> AsyncIterator[Path]:
-        """Gives an empty directory to fill. It becomes the tree `key` if the block ends well."""
+    async def add(self, key: str, kind: str, fill: Callable[[Path], Awaitable[Sizes]]) -> None:
+        """`fill` gets an empty directory, which becomes the tree `key` if it then holds what `fill` says it wrote."""
         directory = self.root / "trees" / f"{key[:16]}-{os.urandom(4).hex()}"
         tree = StoredTree(directory, TreeRecord(key=key, kind=kind, unsynced_in_boot=boot_id()))
         try:
             await asyncio.to_thread(make_open_directories, directory.parent, f"{directory.name}/files")
-            yield tree.files
-            await asyncio.to_thread(tree.finish)
+            await asyncio.to_thread(tree.finish, await fill(tree.files))
         except BaseException:
             self._debris.add(directory)
             raise
@@ -133,7 +127,7 @@ class Store:
     async def _require_whole(self, tree: StoredTree, layer: Layer) -> None:
         is_known_whole = layer.is_checked and layer.is_watched and self._holds(tree)
         if not is_known_whole and not await self._is_whole(tree, layer, watch=True):
-            raise Damaged("the node's copy of the cache was damaged, and is being fetched again")
+            raise Damaged
 
     async def _is_whole(self, tree: StoredTree, layer: Layer, watch: bool) -> bool:
         if not self._holds(tree):

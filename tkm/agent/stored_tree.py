@@ -5,10 +5,12 @@ import contextlib
 import hashlib
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from tkm._errors import TkmError
 from tkm._files import make_open_directories, remove_tree, walk_files, write_atomically
 from tkm.agent.mounts import boot_id
 from tkm.caches.kinds import KINDS
@@ -16,6 +18,16 @@ from tkm.caches.relocate import relocated_files
 from tkm.kube import Model
 
 _RECORD = "tree.json"
+
+Sizes = Mapping[str, int]
+"""Of files, by their paths in a tree."""
+
+
+class Damaged(TkmError):
+    reason = "StoreDamaged"
+
+    def __init__(self) -> None:
+        super().__init__("the node's copy of the cache was damaged, and is being fetched again")
 
 
 class TreeRecord(Model):
@@ -79,8 +91,8 @@ class StoredTree:
     def layers(self) -> list[Layer]:
         return [self.base, *self.views.values()]
 
-    def finish(self) -> None:
-        self._save(**_survey(self.files)._asdict())
+    def finish(self, written: Sizes) -> None:
+        self._save(**_survey(self.files, written)._asdict())
         self.base = Layer(self.files, self.record.listing, is_checked=True)
 
     def mark_synced(self) -> None:
@@ -94,11 +106,12 @@ class StoredTree:
     def build_view(self, name: str, location: str) -> Layer:
         remove_tree(draft := self.directory / "views/draft")
         make_open_directories(self.directory, "views/draft")
+        written = {}
         for path, content in relocated_files(KINDS[self.record.kind], self.files, location):
             make_open_directories(draft, path.rpartition("/")[0])
-            (draft / path).write_bytes(content)
+            written[path] = (draft / path).write_bytes(content)
             (draft / path).chmod(0o666)
-        listing = _survey(draft).listing
+        listing = _survey(draft, written).listing
         return Layer(draft.rename(draft.with_name(f"{name}.{listing}")), listing)
 
     def _save(self, **changes: object) -> None:
@@ -118,11 +131,16 @@ class _Survey(NamedTuple):
     size: int
 
 
-def _survey(root: Path) -> _Survey:
+def _survey(root: Path, written: Sizes | None = None) -> _Survey:
+    """The first one is held to what was `written`, or damage done meanwhile would be recorded as right."""
     total = files = size = 0  # a sum needs no sorting, and so no memory
     for path, entry in walk_files(root):
         status = entry.stat(follow_symlinks=False)
+        if written is not None and written.get(path) != status.st_size:
+            raise Damaged
         total += int.from_bytes(hashlib.sha256(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns}")).digest())
         files += 1
         size += status.st_blocks * 512 // status.st_nlink
+    if written is not None and files != len(written):
+        raise Damaged
     return _Survey(f"{total % 2**128:x}", files, size)

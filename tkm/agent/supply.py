@@ -14,8 +14,8 @@ from tkm.agent.gpus.inventory import Inventory
 from tkm.agent.orders import Order
 from tkm.agent.puller import Puller, StoreFailed
 from tkm.agent.request import VolumeRequest, mount_path_in
-from tkm.agent.store import Damaged, Store
-from tkm.agent.stored_tree import StoredTree
+from tkm.agent.store import Store
+from tkm.agent.stored_tree import Damaged, StoredTree
 from tkm.api._core import Pod
 from tkm.api._delivery import Revision
 from tkm.api._delivery import TritonKernelCacheDelivery as Delivery

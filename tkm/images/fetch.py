@@ -24,11 +24,12 @@ class Fetcher:
         self.progress: Progress | None = None
         self._kept: dict[Blob, BinaryIO] = {}
 
-    async def fetch(self, variant: Variant, destination: Path, *, open_to_all: bool = False) -> None:
-        """Fills the empty directory `destination`. If this raises, nothing writes there any more."""
+    async def fetch(self, variant: Variant, destination: Path, *, open_to_all: bool = False) -> dict[str, int]:
+        """Fills the empty `destination`, and gives its files' sizes. If this raises, nothing writes there any more."""
         limits, keep_mtimes = self.repository.limits, KINDS[variant.tree.kind].keeps_times
         unpacker = Unpacker(destination, variant.prefix, limits, open_to_all=open_to_all, keep_mtimes=keep_mtimes)
         await self.apply(variant.layers, unpacker, destination.parent)
+        return unpacker.sizes()
 
     async def apply(self, layers: Sequence[Blob], unpacker: Unpacker, scratch: Path) -> None:
         for layer in layers:

@@ -90,6 +90,10 @@ class Unpacker:
                 raise BadImage("a layer holds a name that is too long for a file") from None
             raise
 
+    def sizes(self) -> dict[str, int]:
+        """Of each file that should be there now."""
+        return {path: size for path, (_, size) in self._files.items()}
+
     def _apply_one(self, header: tarfile.TarInfo, stream: _Metered) -> None:
         self._count(entries=1)
         parts = self._split(header.name)
