@@ -20,7 +20,8 @@ from tkm.testing._programs import SetupError, program
 class ControlPlane:
     """An API server with RBAC, and no kubelet, scheduler or garbage collector. Use it in `with`.
 
-    `flags` are added to those of kube-apiserver.
+    `flags` are added to those of kube-apiserver. If a server has died, leaving the `with` raises `SetupError` with
+    its reason.
     """
 
     _HOSTS: tuple[str, ...] = ("127.0.0.1", "localhost")
@@ -46,9 +47,12 @@ class ControlPlane:
         return self
 
     def __exit__(self, *_: object) -> None:
+        deaths = [death for process in self._processes.values() if (death := process.death())]
         while self._processes:
             self._processes.popitem()[1].kill()
         shutil.rmtree(self.directory, ignore_errors=True)
+        if deaths:
+            raise SetupError("\n".join(deaths))
 
     def client(self, field_manager: str = "test") -> Client:
         """A client that may do anything."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -13,6 +14,8 @@ from tkm.testing._programs import SetupError
 
 # A watcher in the child's process group reads our end of a pipe, which closes however we die.
 _TIED_TO_PARENT = 'exec 3<&0 </dev/null; (trap "" TERM; read -r _ <&3; kill -KILL 0) & exec "$@" 3<&-'
+# Go gives the reason for a crash first, and then thousands of lines of stacks.
+_GO_CRASH = re.compile(r"^(panic|fatal error|SIG[A-Z]+): ", re.MULTILINE)
 
 
 def free_port() -> int:
@@ -44,11 +47,18 @@ class Process:
     def wait_until(self, ready: Callable[[], object], timeout: float = 120) -> None:
         deadline = time.monotonic() + timeout
         while not ready():
-            if (ended := self._child.poll() is not None) or time.monotonic() > deadline:
+            if (death := self.death()) or time.monotonic() > deadline:
                 self.kill()
-                tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
-                raise SetupError(f"{self.log.stem} {'exited' if ended else 'did not get ready'}:\n{tail}")
+                raise SetupError(death or f"{self.log.stem} did not get ready:\n{self._last_words()}")
             time.sleep(0.05)
+
+    def death(self) -> str | None:
+        """How and why it ended, if it did so without being stopped or killed here."""
+        assert self._child.stdin is not None
+        if self._child.stdin.closed or (status := self._child.poll()) is None:
+            return None
+        how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+        return f"{self.log.stem} {how}:\n{self._last_words()}"
 
     def stop(self, timeout: float = 30) -> int:
         """Asks it to stop, kills it if it will not, and gives its exit status."""
@@ -64,6 +74,11 @@ class Process:
                 os.killpg(self.pid, signal.SIGKILL)
             self._child.stdin.close()
         return self._child.wait()
+
+    def _last_words(self) -> str:
+        text = self.log.read_text(errors="replace")
+        crash = _GO_CRASH.search(text)
+        return "\n".join(text[crash.start() :].splitlines()[:30] if crash else text.splitlines()[-15:])
 
 
 def accepts(port: int) -> bool:
