@@ -126,8 +126,9 @@ class ControlPlane:
             f"--listen-client-urls={self._etcd}",
             f"--advertise-client-urls={self._etcd}",
             "--listen-peer-urls=http://127.0.0.1:0",
-            "--heartbeat-interval=10",  # a lone member otherwise waits a second to elect itself
-            "--election-timeout=100",
+            # A lone member otherwise waits a second to elect itself. Quicker beats would burn CPU at rest.
+            "--heartbeat-interval=50",
+            "--election-timeout=250",
             "--unsafe-no-fsync",
         ]
         self._spawn("etcd", flags).wait_until(lambda: accepts(etcd_port))
