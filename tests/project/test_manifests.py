@@ -48,16 +48,37 @@ def with_components(directory, *components, **more):
     return kustomize(directory)
 
 
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    return with_components(tmp_path_factory.mktemp("plain"))
+
+
 def by_name(rendered):
-    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(rendered)}
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.load_all(rendered, yaml.CSafeLoader)}
 
 
 def pod_spec(rendered, kind):
     return next(obj for (each, _), obj in by_name(rendered).items() if each == kind)["spec"]["template"]["spec"]
 
 
-def check(plane, rendered):
-    objects = by_name(rendered)
+@pytest.fixture(scope="module")
+def check(installed):
+    """Variants share most of their objects, so the API server is asked about each distinct one once."""
+    accepted = []
+
+    def check(rendered):
+        objects = by_name(rendered)
+        lint(objects)
+        served = [obj for obj in objects.values() if obj["apiVersion"].split("/")[0] not in OTHERS_GROUPS]
+        if new := [obj for obj in served if obj not in accepted]:
+            strictly = "--dry-run=server", "--validate=strict", "--warnings-as-errors"
+            installed.kubectl("apply", *strictly, "-f", "-", stdin=yaml.safe_dump_all(new))
+            accepted.extend(new)
+
+    return check
+
+
+def lint(objects):
     for (kind, name), obj in objects.items():
         assert "status" not in obj, name
         assert obj["metadata"].get("annotations") != {}, name
@@ -74,25 +95,23 @@ def check(plane, rendered):
                 assert {"livenessProbe", "readinessProbe"} < set(container)
                 assert set(container["resources"]["requests"]) == {"cpu", "memory"}
                 assert container["securityContext"]["readOnlyRootFilesystem"]
-    served = yaml.safe_dump_all(obj for obj in objects.values() if obj["apiVersion"].split("/")[0] not in OTHERS_GROUPS)
-    plane.kubectl("apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-", stdin=served)
 
 
 @pytest.mark.parametrize("component", COMPONENTS)
-def test_each_component_changes_something_and_is_valid(installed, tmp_path, component):
+def test_each_component_changes_something_and_is_valid(check, plain, tmp_path, component):
     rendered = with_components(tmp_path, component)
-    assert rendered != with_components(tmp_path)
-    check(installed, rendered)
+    assert rendered != plain
+    check(rendered)
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
-def test_each_overlay_is_valid(installed, overlay):
-    check(installed, kustomize(MANIFESTS / "overlays" / overlay))
+def test_each_overlay_is_valid(check, overlay):
+    check(kustomize(MANIFESTS / "overlays" / overlay))
 
 
-def test_all_components_combine(installed, tmp_path):
+def test_all_components_combine(check, tmp_path):
     rendered = with_components(tmp_path, *WITH_AGENTS)
-    check(installed, rendered)
+    check(rendered)
     assert "/var/lib/kubelet" not in rendered
     agent = pod_spec(rendered, "DaemonSet")
     on_host = {volume["name"]: volume["hostPath"]["path"] for volume in agent["volumes"] if "hostPath" in volume}

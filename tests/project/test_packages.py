@@ -1,4 +1,4 @@
-"""The package installs the ways that users try, into new environments outside the checkout."""
+"""The package installs the ways that users try, into a new environment outside the checkout."""
 
 import shutil
 import subprocess
@@ -27,12 +27,22 @@ def git(_):
     return f"git+file://{ROOT}"
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """Shared, so that the dependencies are fetched and compiled once."""
+    directory = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", ".", cwd=directory)
+    return directory
+
+
 @pytest.mark.parametrize("source", [wheel, git])
-def test_all_three_commands_work(tmp_path, source):
-    run(sys.executable, "-m", "venv", "new", cwd=tmp_path)
-    run("new/bin/pip", "install", "--no-compile", source(tmp_path), cwd=tmp_path)
+def test_all_three_commands_work(venv, tmp_path, source, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    run("bin/pip", "uninstall", "--yes", "triton-kernel-manager", cwd=venv)
+    assert not list(venv.glob("lib/*/site-packages/tkm"))
+    run("bin/pip", "install", "--no-compile", source(tmp_path), cwd=venv)
 
     for command in ("tkm", "tkm-operator", "tkm-agent"):
-        assert run(f"new/bin/{command}", "--version", cwd=tmp_path) == f"{command} {__version__}\n"
-    run("new/bin/python", "-P", "-c", "import tkm.cli.push, tkm.cli.pull, tkm.testing", cwd=tmp_path)
-    assert next(tmp_path.glob("new/lib/*/site-packages/tkm/py.typed"))
+        assert run(f"bin/{command}", "--version", cwd=venv) == f"{command} {__version__}\n"
+    run("bin/python", "-P", "-c", "import tkm.cli.push, tkm.cli.pull, tkm.testing", cwd=venv)
+    assert next(venv.glob("lib/*/site-packages/tkm/py.typed"))

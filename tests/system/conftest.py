@@ -1,6 +1,7 @@
 """The operator and agents as processes, on a real API server and registry."""
 
 import shutil
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -17,26 +18,24 @@ from tkm.api import (
 )
 from tkm.api._core import Node, Secret
 from tkm.kube import ObjectMeta, find_condition
-from tkm.testing import eventually
+from tkm.testing import eventually, program
 
 
 class Rig:
-    def __init__(self, stack, home, control_plane, client, namespace, registry, proxy, repository, triton_cache):
+    def __init__(self, stack, home, control_plane, client, namespace, registry, proxy, repository, pushed):
         self.stack = stack
         self.home = home
         self.control_plane = control_plane
         self.client = client
-        self.namespace, self.proxy, self._triton_cache = namespace, proxy, triton_cache
+        self.namespace, self.proxy, self._pushed = namespace, proxy, pushed
         self.direct_image = f"{registry}/{repository}:v1"
         self.image = f"{proxy.address}/{repository}:v1"
 
     def push(self, *gpus, shapes="0,1", flags=()):
-        """Gives the digest. The sources are gone afterwards."""
-        sources = [self._triton_cache(gpu, shapes) for gpu in gpus or ["cuda:90"]]
-        digest = tkm_json("push", self.direct_image, *sources, *flags)["digest"]
-        for source in sources:
-            shutil.rmtree(source)
-        return digest
+        """Gives the digest."""
+        original = self._pushed(gpus or ("cuda:90",), shapes, tuple(flags))
+        subprocess.run([program("crane"), "copy", original, self.direct_image], check=True, capture_output=True)
+        return original.partition("@")[2]
 
     def start_operator(self, *flags, kubeconfig=None, name="operator", **options):
         flags = [f"--namespace={self.namespace}", *flags]
@@ -101,10 +100,31 @@ def tkm_crds(control_plane):
     control_plane.install_crds(CRDS)
 
 
+@pytest.fixture(scope="session")
+def originals():
+    return {}
+
+
 @pytest.fixture
-async def rig(tkm_crds, home, control_plane, client, namespace, registry, registry_proxy, repository, triton_cache):
+def pushed(originals, registry, triton_cache):
+    """Gives an image by digest, which the CLI pushed once for all tests. Its sources are gone."""
+
+    def once(gpus, shapes, flags):
+        if (key := (gpus, shapes, flags)) not in originals:
+            sources = [triton_cache(gpu, shapes) for gpu in gpus]
+            name = f"{registry}/originals/kernels-{len(originals)}"
+            originals[key] = f"{name}@{tkm_json('push', f'{name}:v1', *sources, *flags)['digest']}"
+            for source in sources:
+                shutil.rmtree(source)
+        return originals[key]
+
+    return once
+
+
+@pytest.fixture
+async def rig(tkm_crds, home, control_plane, client, namespace, registry, registry_proxy, repository, pushed):
     with ExitStack() as stack:
-        yield Rig(stack, home, control_plane, client, namespace, registry, registry_proxy, repository, triton_cache)
+        yield Rig(stack, home, control_plane, client, namespace, registry, registry_proxy, repository, pushed)
     for log in home.glob("*/log"):
         text = log.read_text()
         print(f"--- {log}\n{text}")  # shown if the test failed
