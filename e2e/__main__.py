@@ -1,7 +1,7 @@
 """Checks the prerequisites, builds the images, and runs the tests in namespaces of their own.
 
-Arguments go to pytest. `--hold` starts the cluster and runs no test. To aim at an existing cluster, set
-E2E_KUBECONFIG and E2E_REGISTRY, and E2E_CA_FILE if the registry needs it.
+Arguments go to pytest. `--hold` starts the cluster and runs no test, and `--images-only` starts nothing. To aim at an
+existing cluster, set E2E_KUBECONFIG and E2E_REGISTRY, and E2E_CA_FILE if the registry needs it.
 """
 
 import os
@@ -45,6 +45,8 @@ def main():
         sys.exit("e2e needs " + "\ne2e needs ".join(missing))
     os.environ["PATH"] = f"{program('kubectl').parent}:{os.environ['PATH']}"
     images.build()
+    if "--images-only" in sys.argv:
+        return 0
 
     tests = [sys.executable, "-m", "pytest", Path(__file__).parent, "--timeout=600", "--durations=5", *sys.argv[1:]]
     if not own_cluster:
