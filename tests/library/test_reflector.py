@@ -83,14 +83,11 @@ async def test_it_lists_in_pages_and_watches_from_the_lists_version(widgets, api
 
 async def test_a_clean_close_resumes_from_a_bookmark_that_no_handler_hears_of(widgets, api_proxy, follow):
     _, changes = await follow(timing=replace(QUICK, min_watch=4))  # the server sends one just before the end
+    await watching(api_proxy)  # a watch that opens after the write gets no bookmark for it
     elsewhere = await Widgets(widgets.client, "default").put(widgets.namespace)
 
     await eventually(
-        lambda: (
-            int(watches(api_proxy)[-1].query["resourceVersion"]) >= int(elsewhere.metadata.resource_version)
-            if watches(api_proxy)
-            else False
-        ),
+        lambda: int(watches(api_proxy)[-1].query["resourceVersion"]) >= int(elsewhere.metadata.resource_version),
         timeout=60,
     )
 
