@@ -1,12 +1,12 @@
 """The operator and agents as processes, on a real API server and registry."""
 
 import shutil
-import subprocess
 from contextlib import ExitStack
 
 import pytest
 
 from harness.daemons import CRDS, Agent, Operator
+from harness.registry import crane
 from harness.workloads import tkm_json
 from tkm.api import (
     TritonKernelCache,
@@ -18,7 +18,7 @@ from tkm.api import (
 )
 from tkm.api._core import Node, Secret
 from tkm.kube import ObjectMeta, find_condition
-from tkm.testing import eventually, program
+from tkm.testing import eventually
 
 
 class Rig:
@@ -34,7 +34,7 @@ class Rig:
     def push(self, *gpus, shapes="0,1", flags=()):
         """Gives the digest."""
         original = self._pushed(gpus or ("cuda:90",), shapes, tuple(flags))
-        subprocess.run([program("crane"), "copy", original, self.direct_image], check=True, capture_output=True)
+        crane("copy", original, self.direct_image)
         return original.partition("@")[2]
 
     def start_operator(self, *flags, kubeconfig=None, name="operator", **options):
