@@ -1,5 +1,6 @@
 import ast
 import json
+import pickle
 import shutil
 
 import pytest
@@ -10,10 +11,13 @@ from harness import vllm_caches
 from tkm.caches import evidence
 from tkm.caches.discovery import sources_in
 from tkm.caches.factors import flat_factors
+from tkm.caches.kinds import KINDS, CacheTable
+from tkm.caches.learnable import Layout
 from tkm.caches.local import NoTarget, read_trees
 from tkm.caches.relocate import relocated_files
 from tkm.caches.targets import Target, cpu_target, host_cpu, parse_target
 from tkm.caches.vllm import Vllm
+from tkm.images.contents import bound_path
 
 H100 = Target("cuda", "90", 32, "NVIDIA H100 80GB HBM3")
 H200 = Target("cuda", "90", 32, "NVIDIA H200")
@@ -77,9 +81,14 @@ def test_a_start_on_the_cpu_is_for_the_cpu_of_its_libraries(tmp_path, inductor_c
 
 def test_all_of_the_root_is_kept_but_what_is_known_to_be_of_no_use(tmp_path):
     vllm_caches.aot(tmp_path)
-    kept = ["flashinfer_autotune_cache/a.json", "rocm_segmented_attention/a.json", "startup_plan/a.json", "new/a.json"]
+    kept = [
+        "flashinfer_autotune_cache/0.7.8/90a/x/a.json",
+        "rocm_segmented_attention/a.json",
+        "startup_plan/a.json",
+        "new/a.json",
+    ]
     for path in (*kept, "gpu_p2p_access_cache_for_0,1.json", "assets/cat.json"):
-        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text("{}")
     warnings = []
 
@@ -90,6 +99,31 @@ def test_all_of_the_root_is_kept_but_what_is_known_to_be_of_no_use(tmp_path):
         f"skipped {tmp_path}/assets",
         f"skipped {tmp_path}/gpu_p2p_access_cache_for_0,1.json",
     ]
+
+
+@pytest.mark.parametrize(
+    ("path", "is_delivered"),
+    [
+        ("0.6.4/90a/hash/autotune_configs.json", False),
+        ("0.7.6/90a/hash/autotune_configs.json", False),
+        ("0.7.6.post1/90a/hash/autotune_configs.json", True),
+        ("0.7.6/90a/hash/autotune_configs_dp0_rank1.json", True),
+        ("0.7.8/90a/hash/pcie_ipc_allreduce.json", False),
+    ],
+)
+def test_flashinfers_tuning_is_delivered_only_where_every_rank_will_hit(tmp_path, path, is_delivered):
+    vllm_caches.aot(tmp_path)
+    (file := tmp_path / (path := f"flashinfer_autotune_cache/{path}")).parent.mkdir(parents=True)
+    file.write_text('{"key": 1}')
+    warnings, row = [], CacheTable()["vllm"]
+
+    (tree,) = trees_in(tmp_path, warnings=warnings)
+
+    assert (path in tree.files(), not warnings) == (is_delivered, is_delivered)
+    in_earlier_image = dict(relocated_files(KINDS["vllm"], tmp_path, "/elsewhere"))
+    assert in_earlier_image.get(path) == (None if is_delivered else b"{}")
+    assert (Layout(row, has_ranks=True).why_left_out(path) is None) is is_delivered
+    assert Layout(row, has_ranks=False).why_left_out(path) is None
 
 
 def test_a_root_that_triton_is_pointed_into_is_not_taken_for_sglangs(tmp_path, triton_cache):
@@ -195,3 +229,16 @@ def test_evidence_is_found_across_the_chunks_it_is_read_in(tmp_path, offset):
     found = evidence.Evidence()
     found.read(tmp_path / "pickle")
     assert (found.targets(), found.version, found.cuda_major) == ([H100], "triton 3.5.1", 12)
+
+
+@pytest.mark.parametrize(
+    ("directory", "bound_to"),
+    [("/root/.cache/vllm/torch_compile_cache/x/inductor_cache", "/root/.cache/vllm"), ("", None)],
+)
+def test_a_tree_is_bound_to_the_root_that_its_autotuners_name(tmp_path, directory, bound_to):
+    vllm_caches.aot(tmp_path)
+    (graph := next(tmp_path.rglob("rank_*/model")).parents[1] / "inductor_cache/fxgraph/ab/key/graph").parent.mkdir(
+        parents=True
+    )
+    graph.write_bytes(pickle.dumps({"filename": directory and f"{directory}/ab/c{'a' * 51}.py"}, protocol=4))
+    assert [bound_path(tree) for tree in trees_in(tmp_path)] == [bound_to]

@@ -11,6 +11,7 @@ from harness.images import HandMadeLayout, files_in, mcv_labels
 from harness.proxy import is_blob
 from harness.registry import crane
 from harness.workloads import run_triton, tkm, tkm_json
+from tkm.caches.autotuners import root_named_in
 from tkm.testing import program
 
 SAMPLES = {
@@ -33,6 +34,11 @@ def test_mcvs_images_are_pulled_relocated_and_can_be_repacked(samples, image, tm
     (repacked,) = tkm_json("push", image, out)["trees"]
     assert (repacked["target"], repacked["files"]) == (target, files)
     assert repacked["packedSize"] < 19_352_784 / 50
+
+
+def test_a_graph_that_was_compiled_on_a_gpu_names_the_directory_of_its_autotuners(samples, tmp_path):
+    tkm("pull", f"oci:{samples}/images/qwen-binary-cache", tmp_path)
+    assert root_named_in(tmp_path.rglob("artifact_*"), is_servers_root=False).startswith("/tmp/torchinductor_")
 
 
 def test_the_content_wins_over_a_guessed_label(tmp_path):

@@ -107,6 +107,26 @@ def open_beneath(root: Path, path: str, flags: int = 0) -> int:
     return descriptor
 
 
+def resolved_beneath(root: Path, path: str) -> str:
+    """Resolves the links in `path` as if `root` were the root directory, and returns a path from `root`.
+
+    Another process may swap in a link afterwards, so open the result with `open_beneath`.
+    """
+    resolved, pending, links_left = list[str](), path.split("/")[::-1], 40
+    while pending:
+        if (part := pending.pop()) == "..":
+            resolved = resolved[:-1]
+        elif part not in ("", "."):
+            try:
+                target = os.readlink(root.joinpath(*resolved, part)) if links_left else ""
+            except OSError:
+                target = ""
+            resolved = [] if target.startswith("/") else resolved if target else [*resolved, part]
+            pending += target.split("/")[::-1] if target else []
+            links_left -= bool(target)
+    return "/".join(resolved)
+
+
 def read_beneath(root: Path, path: str, limit: int, from_end: bool = False) -> bytes:
     """Reads the first or last `limit` bytes of a file in a directory that an untrusted process is writing to.
 

@@ -40,6 +40,9 @@ class CacheSettings(Section):
     keeps_times: bool | None = None
     inject: Literal["always", "shipped", "never"] | None = None
     settings: Mapping[_Variable, str] | None = None
+    entries: tuple[_Relative, ...] | None = None
+    complete: tuple[Annotated[str, Field(pattern="^[^/]+$")], ...] | None = None
+    scope: Literal["image", "workload"] | None = None
 
 
 def cache_table(settings: Mapping[str, CacheSettings]) -> CacheTable:
@@ -53,6 +56,8 @@ def cache_table(settings: Mapping[str, CacheSettings]) -> CacheTable:
         rows.append(replace(built_in[name] if name in built_in else KnownCache(name, ""), **given))
     table, owners = CacheTable(rows), dict[str, str]()
     for row in table:
+        if not row.entries and (row.complete or row.scope == "image"):
+            raise ValueError(f"{row.name} has complete or scope, so it needs entries, as in entries: ['cache/*']")
         if owners.setdefault(row.env, row.name) != row.name:
             raise ValueError(f"{row.name} and {owners[row.env]} both have the variable {row.env}: change that row")
     return table

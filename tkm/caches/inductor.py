@@ -84,13 +84,13 @@ def separate_triton(root: Path, under: str, skip: Callable[[str], bool] = lambda
         with os.scandir(root / directory) as children:
             for child in children:
                 path = f"{directory}/{child.name}" if directory else child.name
-                if _DEBRIS.fullmatch(child.name) or _TRITON_KEY.fullmatch(path) or skip(path):
+                if is_debris(child.name) or _TRITON_KEY.fullmatch(path) or skip(path):
                     continue
                 if child.is_dir(follow_symlinks=False):
                     pending.append(path)
                 elif not child.is_file(follow_symlinks=False):
                     scan.leave_out(root / path, "only regular files are packed, not links or special files")
-                elif damage := _damage(root, path):
+                elif damage := damage_in_file(root, path):
                     scan.leave_out_damaged(root / path, damage)
                 else:
                     files.append(path)
@@ -104,7 +104,11 @@ def _is_triton_cache(root: Path, directory: str) -> bool:
     return bool(_NESTED_TRITON.fullmatch(directory))
 
 
-def _damage(root: Path, path: str) -> str | None:
+def is_debris(name: str) -> bool:
+    return bool(_DEBRIS.fullmatch(name))
+
+
+def damage_in_file(root: Path, path: str) -> str | None:
     if _SOURCE.fullmatch(path) and not (root / path).stat().st_size:  # Inductor never overwrites such a file.
         return "is empty"
     return damage_in(root / path, is_pickle=bool(_PICKLE.fullmatch(path)))

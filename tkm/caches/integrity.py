@@ -4,10 +4,11 @@ import json
 import os
 import pickletools
 import re
+import stat
 from pathlib import Path
 from typing import BinaryIO
 
-from tkm._common.files import read_small
+from tkm._common.files import open_beneath, read_small
 from tkm._common.threads import checkpoint
 from tkm.caches.elf import is_cut_short
 
@@ -29,13 +30,13 @@ def is_binary(name: str) -> bool:
     return bool(_BINARY.fullmatch(name))
 
 
-def damage_in(path: Path | str, is_pickle: bool = False) -> str | None:
+def damage_in(path: Path | str, is_pickle: bool = False, name: str = "") -> str | None:
     """Describes the damage to a file, such as "is cut short".
 
     Returns None if the file is intact, or if its type cannot be checked.
     """
     checkpoint()
-    name = os.path.basename(path)
+    name = name or os.path.basename(path)
     is_pickle = is_pickle or name.endswith(".pkl")
     if not (is_binary(name) or is_pickle or name.endswith((*_JSON, ".gch"))):
         return None
@@ -51,6 +52,20 @@ def damage_in(path: Path | str, is_pickle: bool = False) -> str | None:
     if name.endswith(_JSON) and size <= _LARGEST_JSON and not _is_json(read_small(path, _LARGEST_JSON)):
         return "is not valid JSON"
     return None
+
+
+def damage_beneath(root: Path, path: str) -> str | None:
+    """Checks a library or a header in a directory that an untrusted process is writing to."""
+    if not (is_binary(name := os.path.basename(path)) or name.endswith(".gch")):
+        return None
+    try:
+        handle = open_beneath(root, path, os.O_PATH)
+    except OSError:
+        return None
+    try:
+        return damage_in(f"/proc/self/fd/{handle}", name=name) if stat.S_ISREG(os.fstat(handle).st_mode) else None
+    finally:
+        os.close(handle)
 
 
 def _is_json(content: bytes) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from string import Template
-from typing import Literal
+from typing import Any, Literal
 
 HEADERS = "inductor-headers"
 """The tree of Inductor's precompiled headers. Inductor always keeps them in the temporary directory."""
@@ -41,6 +41,12 @@ class KnownCache:
     """Other environment variables that are set together with `env`."""
     inside: tuple[str, str] | None = None
     """If the image lacks this tree, the variable points into another: that tree's name, and a directory in it."""
+    entries: tuple[str, ...] = ()
+    """Patterns for the path of one independent entry, from the tree's root. All else is learned as a snapshot."""
+    complete: tuple[str, ...] = ()
+    """Patterns for the name of the file that marks an entry as complete."""
+    scope: Literal["image", "workload"] = "workload"
+    """Who gets an entry. "image" is safe only if the compiler's key holds all of the entry's source."""
 
     def directories(self) -> list[Path]:
         """Returns the directory that the variable points at, or else the default directories that exist."""
@@ -51,14 +57,14 @@ class KnownCache:
 
     def usual_pattern(self, quote: Callable[[str], str] = str) -> str | None:
         """Returns `usual_directory` with its variables expanded from this process's environment."""
-        return self._expanded({name: quote(value) for name, value in _template_values().items()})
+        return self.expanded_with({name: quote(value) for name, value in _template_values().items()})
 
     def is_usual_for_root(self, path: str) -> bool:
         """Returns whether `path` is the compiler's default directory for the root user."""
-        pattern = self._expanded({"HOME": "/root", "XDG_CACHE_HOME": "/root/.cache"})
+        pattern = self.expanded_with({"HOME": "/root", "XDG_CACHE_HOME": "/root/.cache"})
         return bool(pattern and pattern.startswith("/root") and PurePosixPath(path).match(pattern))
 
-    def _expanded(self, values: Mapping[str, str]) -> str | None:
+    def expanded_with(self, values: Mapping[str, str]) -> str | None:
         if self.usual_directory is None:
             return None
         return Template(re.sub(r"^~(?=/|$)", "${HOME}", self.usual_directory)).safe_substitute(values)
@@ -77,6 +83,13 @@ def _template_values() -> dict[str, str]:
 
 def _built_by_ninja(name: str, env: str, usual_directory: str) -> KnownCache:
     return KnownCache(name, env, usual_directory, compiled=("*.so",), bound_to_path=True, keeps_times=True)
+
+
+def _deep_gemm(name: str, env: str, **more: Any) -> KnownCache:
+    cubin = ("kernel.cubin",)
+    return KnownCache(
+        name, env, compiled=cubin, debris=("tmp", "locks"), entries=("cache/*",), complete=cubin, scope="image", **more
+    )
 
 
 BUILT_IN: tuple[KnownCache, ...] = (
@@ -108,24 +121,26 @@ BUILT_IN: tuple[KnownCache, ...] = (
     ),
     KnownCache("flashinfer-cubins", "FLASHINFER_CUBIN_DIR", compiled=("*.cubin",), inject="shipped"),
     KnownCache("flashinfer-autotune", "FLASHINFER_AUTOTUNE_CACHE_DIR", compiled=("*.json",), inject="shipped"),
+    _deep_gemm("deep-gemm", "DG_JIT_CACHE_DIR", usual_directory="~/.deep_gemm", inside=("vllm", "deep_gemm")),
+    _deep_gemm("sglang-deep-gemm", "SGLANG_DG_CACHE_DIR", inject="shipped"),
     KnownCache(
-        "deep-gemm",
-        "DG_JIT_CACHE_DIR",
-        "~/.deep_gemm",
-        compiled=("kernel.cubin",),
-        debris=("tmp", "locks"),
-        inside=("vllm", "deep_gemm"),
+        "sglang-jit",
+        "SGLANG_JIT_CACHE_DIR",
+        "~/.cache/sglang/jit",
+        compiled=("*.so",),
+        debris=(".staging-*",),
+        entries=("*/*/build-*/deps-*",),
+        complete=("*.so",),
     ),
-    KnownCache(
-        "sglang-deep-gemm", "SGLANG_DG_CACHE_DIR", compiled=("kernel.cubin",), debris=("tmp", "locks"), inject="shipped"
-    ),
-    KnownCache("sglang-jit", "SGLANG_JIT_CACHE_DIR", "~/.cache/sglang/jit", compiled=("*.so",), debris=(".staging-*",)),
     KnownCache(
         "tilelang",
         "TILELANG_CACHE_DIR",
         "~/.tilelang/cache",
         compiled=("*.so", "*.cubin"),
         debris=(".staging", "tmp"),
+        entries=("*/*/kernels/*", "*/cuda-binaries/*"),
+        complete=("manifest.json", "kernel.cubin"),
+        scope="image",
     ),
     KnownCache(
         "cute-dsl", "CUTE_DSL_CACHE_DIR", "$TMPDIR/$USER/cutlass_python_cache", compiled=("*.mlir",), debris=("tmp.*",)
@@ -147,6 +162,36 @@ BUILT_IN: tuple[KnownCache, ...] = (
     ),
     _built_by_ninja("minference", "MINFER_FMHA_CACHE_DIR", "~/.cache/minfer/fmha_sm100"),
     KnownCache("cuda-driver", "CUDA_CACHE_PATH", "~/.nv/ComputeCache", compiled=("?/?/*", "?/??/*")),
+    KnownCache(
+        "jax",
+        "JAX_COMPILATION_CACHE_DIR",
+        compiled=("*-cache",),
+        debris=("*-atime", ".lockfile"),
+        # By default JAX stores only what took a second, and puts the cache's path into every key on a GPU.
+        settings={"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0", "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES": "none"},
+        entries=("*-cache",),
+    ),
+    # Numba numbers its files in the order in which it writes them, so those of two pods must never be mixed.
+    KnownCache("numba", "NUMBA_CACHE_DIR", compiled=("*.nbc",), debris=("*.tmp.*",)),
+    KnownCache(
+        "cupy",
+        "CUPY_CACHE_DIR",
+        "~/.cupy/kernel_cache",
+        compiled=("*.cubin",),
+        debris=("tmp????????",),
+        entries=("*.cubin",),
+    ),
+    KnownCache(
+        "warp",
+        "WARP_CACHE_PATH",
+        "$XDG_CACHE_HOME/warp",
+        compiled=("*.o", "*.ptx", "*.cubin"),
+        debris=("*_p[0-9]*_t[0-9]*",),
+        entries=("*/wp_*",),
+        complete=("*.meta",),
+    ),
+    KnownCache("miopen", "MIOPEN_CUSTOM_CACHE_DIR", "~/.cache/miopen/*", compiled=("*.ukdb",)),
+    KnownCache("miopen-tuning", "MIOPEN_USER_DB_PATH", "~/.config/miopen", compiled=("*.udb*", "*.ufdb*")),
     # Setting either of the next two variables hides the prebuilt kernels in the library's own package.
     KnownCache("aiter", "AITER_JIT_DIR", "~/.aiter/jit", compiled=("*.so",), debris=("lock_*",), inject="shipped"),
     KnownCache("flydsl", "FLYDSL_RUNTIME_CACHE_DIR", "~/.flydsl/cache", compiled=("*.pkl",), inject="shipped"),

@@ -39,20 +39,20 @@ class Opaque(Kind):
 
         All of it is then packed, and its path and modification times are recorded.
         """
-        self._row, self.is_declared = row or KnownCache("", ""), is_declared or row is None
-        self.keeps_times = self.is_declared or self._row.keeps_times
-        self.bound_to_path = self.is_declared or self._row.bound_to_path
+        self.row, self.is_declared = row or KnownCache("", ""), is_declared or row is None
+        self.keeps_times = self.is_declared or self.row.keeps_times
+        self.bound_to_path = self.is_declared or self.row.bound_to_path
 
     def detect(self, root: Path) -> bool:
         return any(self._is_compiled(path) for path, _ in self._walk(root))
 
     def subdirectories(self, root: Path) -> list[str]:
-        if self.is_declared or not self._row.subdirectory:
+        if self.is_declared or not self.row.subdirectory:
             return [""]
-        return sorted(str(path.relative_to(root)) for path in root.glob(self._row.subdirectory) if path.is_dir())
+        return sorted(str(path.relative_to(root)) for path in root.glob(self.row.subdirectory) if path.is_dir())
 
     def work_behind(self, path: str) -> Work | None:
-        row = self._row
+        row = self.row
         if not row.compiled:
             return Work(UNDECIDED, path)
         # Any shared library counts, because a newer compiler may write one that the table's patterns do not match.
@@ -65,7 +65,7 @@ class Opaque(Kind):
         scan = Scan()
         files = self._intact_files(root, scan)
         compiled = [path for path in files if self._is_compiled(path)]
-        if not files or not (compiled or self.is_declared or not self._row.compiled):
+        if not files or not (compiled or self.is_declared or not self.row.compiled):
             return scan
         libraries = {path: cpu for path in files if path.endswith((".so", ".o")) and (cpu := _cpu_of(root / path))}
         cpu = next(iter(libraries.values()), None)
@@ -120,13 +120,13 @@ class Opaque(Kind):
 
     def _can_check(self, entry: os.DirEntry[str]) -> bool:
         """In an unknown cache, only binaries and empty files are checked: log.json may well not be valid JSON."""
-        return bool(self._row.compiled) or is_binary(entry.name) or not entry.stat().st_size
+        return bool(self.row.compiled) or is_binary(entry.name) or not entry.stat().st_size
 
     def _is_compiled(self, path: str) -> bool:
-        return _matches(path, self._row.compiled)
+        return _matches(path, self.row.compiled)
 
     def _is_debris(self, path: str) -> bool:
-        return _matches(path, self._row.debris)
+        return _matches(path, self.row.debris)
 
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from isal import isal_zlib
 
 from tkm._common.files import read_small
+from tkm.caches import flashinfer_tuning
 from tkm.caches.evidence import Evidence
 from tkm.caches.factors import FACTORS, without_secrets
 from tkm.caches.graph_index import INDEXES, absent_artifacts, parse_index, relocated_index
@@ -73,6 +74,9 @@ class ServerRoot(Inductor):
             if why := next((why for pattern, why in self.excluded.items() if fnmatchcase(path, pattern)), None):
                 scan.leave_out(root / path, why)
                 return True
+            if flashinfer_tuning.may_hang_ranks(path):
+                scan.leave_out(root / path, flashinfer_tuning.WHY_WITHHELD)
+                return True
             is_module = path in self.modules and not (root / path).is_symlink()
             return is_module or path in (COMPILED, AOT, *self.packed_separately)
 
@@ -112,10 +116,13 @@ class ServerRoot(Inductor):
         return bool(_SAVED_GRAPH.fullmatch(path))
 
     def rewrites(self, path: str) -> bool:
-        return path.rpartition("/")[2] in (*INDEXES, FACTORS) or super().rewrites(path)
+        is_own = path.rpartition("/")[2] in (*INDEXES, FACTORS) or flashinfer_tuning.may_hang_ranks(path)
+        return is_own or super().rewrites(path)
 
     def rewrite(self, path: str, content: bytes, location: str, files: Collection[str]) -> bytes:
         directory, _, name = path.rpartition("/")
+        if flashinfer_tuning.may_hang_ranks(path):  # An earlier release packed these files.
+            return flashinfer_tuning.NO_RESULTS
         if name == FACTORS:
             return without_secrets(content)
         if name in INDEXES:
@@ -160,6 +167,10 @@ def _read_model(root: Path, directory: str, scan: Scan) -> _Model | None:
     evidence = evidence_in(root, list(distinct.values()))
     evidence.architectures |= {entry.target for entry in nested.entries if entry.target}
     return _Model(directory, files, nested.entries, evidence) if files or nested.entries else None
+
+
+def is_damaged_artifact(root: Path, path: str) -> bool:
+    return bool(_ARTIFACT.fullmatch(path)) and _checksum(root / path) is None
 
 
 def _checksum(artifact: Path) -> tuple[int, int] | None:

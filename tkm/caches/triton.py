@@ -116,9 +116,31 @@ def scan_under(root: Path, under: str) -> Scan:
         try:
             scan.entries += _read_directory(root, directory)
         except (OSError, ValueError) as error:
-            problem = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
-            scan.warnings.append(f"skipped {root / directory}, which is half-written or damaged: {problem}")
+            scan.warnings.append(f"skipped {root / directory}, which is half-written or damaged: {_problem(error)}")
     return scan
+
+
+def damage_in_directory(root: Path, directory: str) -> str | None:
+    """Describes what is wrong with one entry, if anything is."""
+    try:
+        _read_directory(root, directory)
+    except (OSError, ValueError) as error:
+        return _problem(error)
+    return None
+
+
+def best_timing(result: Path) -> float | None:
+    """Returns the time of the fastest configuration in an autotuning result, if the file has the timings."""
+    try:
+        timings = (each[1] for each in json.loads(read_small(result))["configs_timings"])
+        best = min(float(each[0] if isinstance(each, list) else each) for each in timings)
+    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        return None
+    return best if 0 < best < 1e11 else None
+
+
+def _problem(error: Exception) -> str:
+    return f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
 
 
 def _directories(root: Path) -> list[str]:
@@ -171,6 +193,8 @@ def _read_kernel(root: Path, directory: str, group: str, present: list[str]) -> 
     if missing := [name for name in members if name not in present and not name.endswith(_INTERMEDIATE)]:
         raise ValueError(f"{missing[0]} is missing")
     members = [name for name in members if name in present]
+    if empty := next((name for name in members if not os.stat(f"{entry}/{name}").st_size), None):
+        raise ValueError(f"{empty} is empty")
     binary = next((name for name in members if name.endswith(_BINARY)), None)
     if binary is None:
         raise ValueError("it has no cubin or hsaco")

@@ -17,7 +17,7 @@ from tkm.cli.inspect import show_image
 from tkm.cli.keys import private_key
 from tkm.cli.session import BadUsage, Session, check_order
 from tkm.images.append import append as append_to_tag
-from tkm.images.contents import members_of, summarise
+from tkm.images.contents import bound_path, members_of, summarise
 from tkm.images.delta import Base
 from tkm.images.describe import describe
 from tkm.images.fetch import Fetcher
@@ -67,7 +67,7 @@ async def run(
         trees = read_trees(sources, warnings, parse_target(target) if target else None)
     finally:
         output.warn(warnings)
-    bound = (summarise(tree) for tree in trees if tree.source.kind.bound_to_path and tree.source not in declared)
+    bound = (summarise(tree) for tree in trees if tree.source not in declared and bound_path(tree))
     output.warn(dict.fromkeys(f"in pods, {each}" for tree in bound for each in warnings_about(tree, table)))
 
     def total() -> int:

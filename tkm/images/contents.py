@@ -4,6 +4,7 @@ import os
 
 from tkm._common.files import read_small
 from tkm._common.threads import checkpoint
+from tkm.caches.autotuners import root_named_in
 from tkm.caches.costs import Timeline
 from tkm.caches.local import LocalTree
 from tkm.caches.relocate import usual_location
@@ -46,9 +47,20 @@ def summarise(local: LocalTree, members: list[Member] | None = None) -> Tree:
         graphs=sum(entry.role == "graph" for entry in local.entries),
         versions=tuple(sorted({entry.version[:64] for entry in local.entries if entry.version}))[:8],
         cuda_major=min((entry.cuda_major for entry in local.entries if entry.cuda_major), default=None),
-        path=(source.location or os.path.abspath(source.root)) if source.kind.bound_to_path else None,
+        path=bound_path(local),
         subdirectory=_subdirectory(local),
         discovered=(source.kind.is_opaque and not source.kind.is_declared) or None,
+    )
+
+
+def bound_path(local: LocalTree) -> str | None:
+    """Returns the path at which the tree was captured, if it works only there."""
+    source = local.source
+    if source.kind.bound_to_path:
+        return source.location or os.path.abspath(source.root)
+    files = () if local.target.backend == "cpu" else local.files()
+    return root_named_in(
+        (source.root / path for path in files if source.kind.is_bundle(path)), source.kind.name != "inductor"
     )
 
 

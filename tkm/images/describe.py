@@ -30,6 +30,8 @@ async def describe(fetcher: Fetcher, root: RawManifest | None = None) -> Image:
             variants += await mcv_read.variants_of(fetcher, manifest, warnings)
         if len(variants) > repository.limits.manifests:
             raise LimitExceeded("the image holds more trees than the limit manifests allows")
+    if root.parsed.manifests == ():
+        raise NotACache(f"{repository.reference} is empty, as when a cache has withdrawn all that it had learned")
     if not variants:
         raise NotACache(f"{repository.reference} is not a cache image: make one with `tkm push`")
     return Image(root.digest, tuple(dict.fromkeys(variants)), tuple(dict.fromkeys(warnings))[:_WARNINGS_KEPT])

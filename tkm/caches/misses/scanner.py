@@ -66,6 +66,8 @@ class MissScanner:
     ) -> None:
         self._kind, self._root, self._since_ns, self._load_baselines = kind, root, since_ns, load_baselines
         self._misplaced = misplaced or {}
+        self.delivered_times: set[int] = set()
+        """A file with one of these times is not the pod's, although it is newer than `since_ns`."""
         self._baselines_complete = True
         self._verdicts: dict[Work, Miss | _Verdict] = {}
 
@@ -77,7 +79,8 @@ class MissScanner:
         for path, status in walk:
             if status.st_ctime_ns > self._since_ns:  # A pod can set mtime and atime, but not ctime.
                 size, entries = size + status.st_blocks * 512, entries + 1
-            if status.st_mtime_ns > self._since_ns and stat.S_ISREG(status.st_mode):
+            is_new = status.st_mtime_ns > self._since_ns and status.st_mtime_ns not in self.delivered_times
+            if is_new and stat.S_ISREG(status.st_mode) and not path.startswith(".tkm-"):
                 if path.endswith(f"/{FACTORS}"):
                     factors[path] = status.st_mtime_ns
                 work = self._kind.work_behind(path)
