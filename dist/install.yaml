@@ -693,7 +693,7 @@ spec:
                     description: The keys of entries to withdraw, and never to learn
                       again.
                     items:
-                      maxLength: 128
+                      maxLength: 512
                       minLength: 8
                       type: string
                     maxItems: 256
@@ -718,7 +718,7 @@ spec:
                     - message: must be at least 1s
                       rule: duration(self) >= duration('1s')
                   holdFollowers:
-                    description: If set, only one pod of a ReplicaSet with a new image
+                    description: If set, only one pod of a ReplicaSet with a new workload
                       starts. The others wait until it is Ready and has taught the
                       cache, but no longer than this.
                     maxLength: 16
@@ -727,6 +727,21 @@ spec:
                     x-kubernetes-validations:
                     - message: must be at least 1s
                       rule: duration(self) >= duration('1s')
+                  ignore:
+                    description: The differences between pods that do not change what
+                      they compile, such as args or env:RUN_ID. Pods that differ only
+                      in these share their entries, so a wrong choice here can give
+                      wrong results.
+                    items:
+                      maxLength: 200
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be image, code, command, args, workingDir, envFrom,
+                          gpus or leader, or else env, configMap, claim or annotation
+                          with an optional name, as in env:RUN_ID
+                        rule: self.matches('^(image|code|command|args|workingDir|envFrom|gpus|leader|(env|configMap|claim|annotation)(:.+)?)$')
+                    maxItems: 64
+                    type: array
                   maxSize:
                     default: 5Gi
                     description: The most that the learned entries may take when unpacked,
@@ -949,7 +964,8 @@ spec:
             properties:
               conditions:
                 description: Resolved, Verified, Ready, Degraded and UpToDate. With
-                  `learn`, also Learning, Durable and Exported.
+                  `learn`, also Learning, Durable and Exported. After a cold trial,
+                  also Suspect.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -1030,9 +1046,15 @@ spec:
                     type: string
                   entries:
                     default: 0
-                    description: 'The number of learned entries: Triton''s kernels
-                      and other results, Inductor''s files and vLLM''s ranks.'
+                    description: The number of learned entries, such as kernels, Inductor's
+                      files, vLLM's ranks and snapshots of whole trees.
                     type: integer
+                  unmatchedDenials:
+                    description: The keys in `learn.deny` that have matched no entry,
+                      so they may be mistyped.
+                    items:
+                      type: string
+                    type: array
                 type: object
               misses:
                 description: How much pods compiled although they had the cache. `tkm
@@ -1212,6 +1234,71 @@ spec:
                   - env
                   type: object
                 type: array
+              trials:
+                description: The workloads that failed with the cache in the last
+                  day, and what came of starting them cold.
+                items:
+                  description: One workload that failed twice in a row with the cache,
+                    and what came of starting it cold.
+                  properties:
+                    pod:
+                      description: The pod whose failure or cold start led to that
+                        state.
+                      type: string
+                    setAside:
+                      description: What the workload started without.
+                      properties:
+                        digest:
+                          description: The digest of the cache image, if the container
+                            got one.
+                          type: string
+                        entries:
+                          default: 0
+                          description: The number of learned entries.
+                          type: integer
+                        learnedUntil:
+                          default: 0
+                          description: When the newest of them was learned, in seconds
+                            since 1970.
+                          type: number
+                        teachers:
+                          description: Some of the pods that taught them.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    since:
+                      description: When the trial reached that state, in seconds since
+                        1970.
+                      type: number
+                    state:
+                      description: Suspected until a cold start has ended or run well.
+                        Healed if it ran well, and what it compiled has replaced the
+                        learned entries. Bypassed if it ran well but can replace nothing,
+                        so the workload keeps starting cold. Cleared if it failed
+                        too, so the cache was not the cause.
+                      enum:
+                      - Suspected
+                      - Healed
+                      - Bypassed
+                      - Cleared
+                      type: string
+                    subject:
+                      description: A hash of the container's spec, and of whether
+                        it teaches.
+                      type: string
+                    workload:
+                      description: A hash of all that decides what the container compiles.
+                      type: string
+                  required:
+                  - subject
+                  - workload
+                  - state
+                  - since
+                  - pod
+                  - setAside
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -1297,6 +1384,10 @@ spec:
                     default: 0
                     description: The epoch in the cache's spec.
                     type: integer
+                  expireSeconds:
+                    description: How long an entry is kept after it was learned or
+                      last used.
+                    type: number
                   hub:
                     description: The hub that has the segments. It is omitted until
                       the hub has reported on this epoch.
@@ -1312,6 +1403,14 @@ spec:
                     - address
                     - ca
                     type: object
+                  ignore:
+                    description: The factors that are left out when pods are compared.
+                    items:
+                      type: string
+                    type: array
+                  maxBytes:
+                    description: The most that the entries may take when unpacked.
+                    type: integer
                   segments:
                     description: The learned entries.
                     items:
@@ -1326,8 +1425,29 @@ spec:
                           description: The number of entries in the segment.
                           type: integer
                         environment:
-                          description: A hash of the workload image, GPU and CPU that
-                            the entries are for. Triton's kernels have none.
+                          description: A hash of all that must be equal in a pod that
+                            gets the entries.
+                          type: string
+                        expectedFor:
+                          description: A hash of the part of that which a pod's spec
+                            shows, so that agents can prepare before a container exists.
+                          type: string
+                        learnedAt:
+                          default: 0
+                          description: When the hub accepted the newest entry, in
+                            seconds since 1970.
+                          type: number
+                        location:
+                          description: The path at which that teacher saw the tree.
+                          type: string
+                        scope:
+                          description: What that hash covers. Entries without a scope
+                            were learned under looser rules, so no pod gets them.
+                          enum:
+                          - image
+                          - host
+                          - workload
+                          - snapshot
                           type: string
                         variant:
                           description: The segment's tree and target.
@@ -1469,6 +1589,10 @@ spec:
                           - layers
                           - prefix
                           type: object
+                        workload:
+                          description: A hash of all that decided what the newest
+                            entry's teacher compiled.
+                          type: string
                       required:
                       - digest
                       - variant
@@ -1683,6 +1807,71 @@ spec:
                   - variants
                   type: object
                 type: array
+              trials:
+                description: The workloads that start cold because they failed with
+                  the cache, and those that failed without it too.
+                items:
+                  description: One workload that failed twice in a row with the cache,
+                    and what came of starting it cold.
+                  properties:
+                    pod:
+                      description: The pod whose failure or cold start led to that
+                        state.
+                      type: string
+                    setAside:
+                      description: What the workload started without.
+                      properties:
+                        digest:
+                          description: The digest of the cache image, if the container
+                            got one.
+                          type: string
+                        entries:
+                          default: 0
+                          description: The number of learned entries.
+                          type: integer
+                        learnedUntil:
+                          default: 0
+                          description: When the newest of them was learned, in seconds
+                            since 1970.
+                          type: number
+                        teachers:
+                          description: Some of the pods that taught them.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    since:
+                      description: When the trial reached that state, in seconds since
+                        1970.
+                      type: number
+                    state:
+                      description: Suspected until a cold start has ended or run well.
+                        Healed if it ran well, and what it compiled has replaced the
+                        learned entries. Bypassed if it ran well but can replace nothing,
+                        so the workload keeps starting cold. Cleared if it failed
+                        too, so the cache was not the cause.
+                      enum:
+                      - Suspected
+                      - Healed
+                      - Bypassed
+                      - Cleared
+                      type: string
+                    subject:
+                      description: A hash of the container's spec, and of whether
+                        it teaches.
+                      type: string
+                    workload:
+                      description: A hash of all that decides what the container compiles.
+                      type: string
+                  required:
+                  - subject
+                  - workload
+                  - state
+                  - since
+                  - pod
+                  - setAside
+                  type: object
+                type: array
             required:
             - cache
             type: object
@@ -1788,8 +1977,8 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               warmed:
-                description: A hash of each set of workload images whose followers
-                  need not be held any more.
+                description: A hash of each workload whose followers need not be held
+                  any more.
                 items:
                   type: string
                 type: array
@@ -1855,8 +2044,29 @@ spec:
                       description: The number of entries in the segment.
                       type: integer
                     environment:
-                      description: A hash of the workload image, GPU and CPU that
-                        the entries are for. Triton's kernels have none.
+                      description: A hash of all that must be equal in a pod that
+                        gets the entries.
+                      type: string
+                    expectedFor:
+                      description: A hash of the part of that which a pod's spec shows,
+                        so that agents can prepare before a container exists.
+                      type: string
+                    learnedAt:
+                      default: 0
+                      description: When the hub accepted the newest entry, in seconds
+                        since 1970.
+                      type: number
+                    location:
+                      description: The path at which that teacher saw the tree.
+                      type: string
+                    scope:
+                      description: What that hash covers. Entries without a scope
+                        were learned under looser rules, so no pod gets them.
+                      enum:
+                      - image
+                      - host
+                      - workload
+                      - snapshot
                       type: string
                     variant:
                       description: The segment's tree and target.
@@ -1993,10 +2203,19 @@ spec:
                       - layers
                       - prefix
                       type: object
+                    workload:
+                      description: A hash of all that decided what the newest entry's
+                        teacher compiled.
+                      type: string
                   required:
                   - digest
                   - variant
                   type: object
+                type: array
+              unmatchedDenials:
+                description: The keys in the spec's `deny` that have matched no entry.
+                items:
+                  type: string
                 type: array
             required:
             - cacheUid
@@ -2214,6 +2433,137 @@ spec:
                 description: The number of kernels, graphs and modules that the pod
                   compiled, summed over its volumes.
                 type: integer
+              containers:
+                description: The state of each container that mounts them.
+                items:
+                  description: How one of the pod's containers has fared with its
+                    cache.
+                  properties:
+                    delivery:
+                      description: The name of the cache's TritonKernelCacheDelivery.
+                      type: string
+                    failures:
+                      description: When the last two containers that started with
+                        the cache failed, in seconds since 1970.
+                      items:
+                        type: number
+                      type: array
+                    given:
+                      description: What the container got from the cache, or would
+                        have got without a cold trial.
+                      properties:
+                        digest:
+                          description: The digest of the cache image, if the container
+                            got one.
+                          type: string
+                        entries:
+                          default: 0
+                          description: The number of learned entries.
+                          type: integer
+                        learnedUntil:
+                          default: 0
+                          description: When the newest of them was learned, in seconds
+                            since 1970.
+                          type: number
+                        teachers:
+                          description: Some of the pods that taught them.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    hasRunWell:
+                      default: false
+                      description: True once its latest run has passed a readiness
+                        probe, exited with 0, or lasted a minute.
+                      type: boolean
+                    isBypassing:
+                      default: false
+                      description: True if the trial passed, and the container cannot
+                        replace what it was given.
+                      type: boolean
+                    name:
+                      description: The container's name.
+                      type: string
+                    nearest:
+                      description: Set if the cache has learned only from other workloads.
+                      properties:
+                        differences:
+                          description: The factors that differ, by the names that
+                            `learn.ignore` takes.
+                          items:
+                            type: string
+                          type: array
+                        image:
+                          description: That pod's image.
+                          type: string
+                        pod:
+                          description: The last pod that taught for that workload.
+                          type: string
+                      required:
+                      - pod
+                      - image
+                      - differences
+                      type: object
+                    notLearned:
+                      description: Some of what the container wrote and other pods
+                        will not get.
+                      items:
+                        description: Something that a container wrote into its cache,
+                          and that other pods will not get.
+                        properties:
+                          entry:
+                            description: Its path in that tree, or . for the tree's
+                              snapshot.
+                            type: string
+                          reason:
+                            description: Why it is not learned.
+                            type: string
+                          tree:
+                            description: The cache directory (tree) that it is in.
+                            type: string
+                        required:
+                        - tree
+                        - entry
+                        - reason
+                        type: object
+                      type: array
+                    ranWellAt:
+                      description: When a container that started with the cache last
+                        ran well.
+                      type: number
+                    subject:
+                      description: A hash of the container's spec, and of whether
+                        it teaches.
+                      type: string
+                    trial:
+                      description: The state of the container's latest cold trial.
+                      enum:
+                      - Running
+                      - Passed
+                      - Failed
+                      type: string
+                    trialAt:
+                      default: 0
+                      description: When the trial reached that state.
+                      type: number
+                    waiting:
+                      default: 0
+                      description: The number of entries that wait for the container
+                        to finish writing them, or to run well.
+                      type: integer
+                    whyCold:
+                      description: Why the container gets none or only some of what
+                        the cache has learned for its workload.
+                      type: string
+                    workload:
+                      description: A hash of all that decides what the container compiles.
+                        It is empty until the container exists.
+                      type: string
+                  required:
+                  - name
+                  - delivery
+                  type: object
+                type: array
               node:
                 description: The name of the pod's node.
                 type: string
@@ -2598,7 +2948,7 @@ spec:
                     description: The keys of entries to withdraw, and never to learn
                       again.
                     items:
-                      maxLength: 128
+                      maxLength: 512
                       minLength: 8
                       type: string
                     maxItems: 256
@@ -2623,7 +2973,7 @@ spec:
                     - message: must be at least 1s
                       rule: duration(self) >= duration('1s')
                   holdFollowers:
-                    description: If set, only one pod of a ReplicaSet with a new image
+                    description: If set, only one pod of a ReplicaSet with a new workload
                       starts. The others wait until it is Ready and has taught the
                       cache, but no longer than this.
                     maxLength: 16
@@ -2632,6 +2982,21 @@ spec:
                     x-kubernetes-validations:
                     - message: must be at least 1s
                       rule: duration(self) >= duration('1s')
+                  ignore:
+                    description: The differences between pods that do not change what
+                      they compile, such as args or env:RUN_ID. Pods that differ only
+                      in these share their entries, so a wrong choice here can give
+                      wrong results.
+                    items:
+                      maxLength: 200
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be image, code, command, args, workingDir, envFrom,
+                          gpus or leader, or else env, configMap, claim or annotation
+                          with an optional name, as in env:RUN_ID
+                        rule: self.matches('^(image|code|command|args|workingDir|envFrom|gpus|leader|(env|configMap|claim|annotation)(:.+)?)$')
+                    maxItems: 64
+                    type: array
                   maxSize:
                     default: 5Gi
                     description: The most that the learned entries may take when unpacked,
@@ -2808,7 +3173,8 @@ spec:
             properties:
               conditions:
                 description: Resolved, Verified, Ready, Degraded and UpToDate. With
-                  `learn`, also Learning, Durable and Exported.
+                  `learn`, also Learning, Durable and Exported. After a cold trial,
+                  also Suspect.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -2889,9 +3255,15 @@ spec:
                     type: string
                   entries:
                     default: 0
-                    description: 'The number of learned entries: Triton''s kernels
-                      and other results, Inductor''s files and vLLM''s ranks.'
+                    description: The number of learned entries, such as kernels, Inductor's
+                      files, vLLM's ranks and snapshots of whole trees.
                     type: integer
+                  unmatchedDenials:
+                    description: The keys in `learn.deny` that have matched no entry,
+                      so they may be mistyped.
+                    items:
+                      type: string
+                    type: array
                 type: object
               misses:
                 description: How much pods compiled although they had the cache. `tkm
@@ -3069,6 +3441,71 @@ spec:
                   - name
                   - kind
                   - env
+                  type: object
+                type: array
+              trials:
+                description: The workloads that failed with the cache in the last
+                  day, and what came of starting them cold.
+                items:
+                  description: One workload that failed twice in a row with the cache,
+                    and what came of starting it cold.
+                  properties:
+                    pod:
+                      description: The pod whose failure or cold start led to that
+                        state.
+                      type: string
+                    setAside:
+                      description: What the workload started without.
+                      properties:
+                        digest:
+                          description: The digest of the cache image, if the container
+                            got one.
+                          type: string
+                        entries:
+                          default: 0
+                          description: The number of learned entries.
+                          type: integer
+                        learnedUntil:
+                          default: 0
+                          description: When the newest of them was learned, in seconds
+                            since 1970.
+                          type: number
+                        teachers:
+                          description: Some of the pods that taught them.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    since:
+                      description: When the trial reached that state, in seconds since
+                        1970.
+                      type: number
+                    state:
+                      description: Suspected until a cold start has ended or run well.
+                        Healed if it ran well, and what it compiled has replaced the
+                        learned entries. Bypassed if it ran well but can replace nothing,
+                        so the workload keeps starting cold. Cleared if it failed
+                        too, so the cache was not the cause.
+                      enum:
+                      - Suspected
+                      - Healed
+                      - Bypassed
+                      - Cleared
+                      type: string
+                    subject:
+                      description: A hash of the container's spec, and of whether
+                        it teaches.
+                      type: string
+                    workload:
+                      description: A hash of all that decides what the container compiles.
+                      type: string
+                  required:
+                  - subject
+                  - workload
+                  - state
+                  - since
+                  - pod
+                  - setAside
                   type: object
                 type: array
             type: object
@@ -4466,6 +4903,11 @@ spec:
         - --health-probe-bind-address=:9808
         - --heartbeat-period=0
         - --host-root=/host
+        - --runtime-socket=/host/run/containerd/containerd.sock
+        - --runtime-socket=/host/run/crio/crio.sock
+        - --runtime-socket=/host/run/k3s/containerd/containerd.sock
+        - --runtime-socket=/host/run/k0s/containerd.sock
+        - --runtime-socket=/host/var/snap/microk8s/common/run/containerd.sock
         command:
         - tkm-agent
         env:

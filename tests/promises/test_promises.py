@@ -15,8 +15,12 @@ from harness.surface import surface
 from harness.workloads import tkm, tkm_json
 from tkm import api
 from tkm._errors import TkmError
+from tkm.agent.learning.spool import Spool
 from tkm.agent.store import Store
 from tkm.agent.volume_files import VolumeFiles
+from tkm.caches.origins import ORIGINS_FILE, encode_origins
+from tkm.hub.compaction import Bounds, plan
+from tkm.hub.store import CacheStore
 from tkm.oci.manifests import digest_of
 from tkm.testing._process import free_port
 
@@ -87,6 +91,32 @@ def test_a_store_of_a_later_version_is_left_as_it_is(store):
     with pytest.raises(TkmError, match="run a newer agent"), Store(store).opened():
         pass
     assert sorted(store.rglob("*")) == before
+
+
+def test_a_hubs_store_of_version_1_opens_whole_and_its_entries_go_to_no_pod(tmp_path):
+    subprocess.run(["tar", "-xpf", V1 / "hub.tar.gz", "-C", tmp_path], check=True)
+
+    store = CacheStore(tmp_path)
+
+    for record in store.records.values():
+        store.unpack(record, tmp_path / record.partition.tree)
+        assert record.segment.scope is None, "the looser rules of that version did not record who an entry is for"
+    assert (len(list(tmp_path.glob("triton/*/*.cubin"))), len(list(tmp_path.glob("vllm/*/*/rank_*")))) == (1, 1)
+    assert plan(store.records, store.usage, Bounds(frozenset(), 1 << 30, 0)) == []
+
+
+async def test_a_spool_of_version_1_opens_whole_and_a_hub_accepts_its_entries(tmp_path, monkeypatch):
+    (directory := tmp_path / "spool").mkdir()
+    subprocess.run(["tar", "-xpf", V1 / "spool.tar.gz", "-C", directory], check=True)
+    written = [json.loads(each.read_text()) for each in directory.glob("batches/*/batch.json")]
+    monkeypatch.setattr("tkm.agent.learning.spool.boot_id", lambda: written[0]["bootId"])
+
+    (spool := Spool(directory)).load()
+
+    assert len(spool.batches) == len(written)
+    for name, batch in spool.batches.items():
+        (spool.files_of(name) / ORIGINS_FILE).write_bytes(encode_origins(batch.origins))
+        assert await CacheStore(tmp_path / name).add(batch.partition, None, spool.files_of(name), (), "node") == 1
 
 
 def holds_all_of(whole, part):

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from tkm.api.names import API_VERSION
 from tkm.api.signer import CheckedSigner
+from tkm.api.trial import Trial
 from tkm.caches.targets import Target
 from tkm.images.model import TREE_NAME, VARIABLE_NAME
 from tkm.kube import Condition, KeyedBy, LabelSelector, Model, ResourceWithStatus, Rule, Time
@@ -61,6 +62,18 @@ class LearnOutput(Model):
     """A Secret with the key that signs the image: cosign.key, and cosign.password if the key is encrypted."""
 
 
+_FACTORS = "image|code|command|args|workingDir|envFrom|gpus|leader|(env|configMap|claim|annotation)(:.+)?"
+_Factor = Annotated[
+    str,
+    Field(max_length=200),
+    Rule(
+        f"self.matches('^({_FACTORS})$')",
+        "must be image, code, command, args, workingDir, envFrom, gpus or leader, or else env, configMap, claim or "
+        "annotation with an optional name, as in env:RUN_ID",
+    ),
+]
+
+
 class LearnSpec(Model):
     """Which pods add what they compile to the cache, and how much the cache keeps."""
 
@@ -76,12 +89,16 @@ class LearnSpec(Model):
     """
     expire_after: Duration = "720h"
     """An entry is dropped this long after it was learned or last used."""
-    deny: Annotated[tuple[Annotated[str, Field(min_length=8, max_length=128)], ...], Field(max_length=256)] = ()
+    deny: Annotated[tuple[Annotated[str, Field(min_length=8, max_length=512)], ...], Field(max_length=256)] = ()
     """The keys of entries to withdraw, and never to learn again."""
+    ignore: Annotated[tuple[_Factor, ...], Field(max_length=64)] = ()
+    """The differences between pods that do not change what they compile, such as args or env:RUN_ID. Pods that differ
+    only in these share their entries, so a wrong choice here can give wrong results.
+    """
     epoch: Annotated[int, Field(ge=0), Rule("self >= oldSelf", "cannot be lowered, or old pods would teach again")] = 0
     """Raise this number to forget everything that was learned. Pods that are running then no longer teach."""
     hold_followers: Duration | None = None
-    """If set, only one pod of a ReplicaSet with a new image starts. The others wait until it is Ready and has taught
+    """If set, only one pod of a ReplicaSet with a new workload starts. The others wait until it is Ready and has taught
     the cache, but no longer than this.
     """
     output: LearnOutput | None = None
@@ -208,11 +225,13 @@ class LearnedCounts(Model):
     """How much a cache has learned from pods."""
 
     entries: int = 0
-    """The number of learned entries: Triton's kernels and other results, Inductor's files and vLLM's ranks."""
+    """The number of learned entries, such as kernels, Inductor's files, vLLM's ranks and snapshots of whole trees."""
     bytes: int = 0
     """The unpacked size of the learned entries."""
     digest: str | None = None
     """The digest of the image that was last pushed to `learn.output`."""
+    unmatched_denials: tuple[str, ...] = ()
+    """The keys in `learn.deny` that have matched no entry, so they may be mistyped."""
 
 
 class Savings(Model):
@@ -261,15 +280,19 @@ class CacheStatus(Model):
     """How often the cache has hit, and about how much time that saved."""
     learned: LearnedCounts | None = None
     """How much the cache has learned, if `learn` is set."""
+    trials: tuple[Trial, ...] = ()
+    """The workloads that failed with the cache in the last day, and what came of starting them cold."""
     conditions: Annotated[tuple[Condition, ...], KeyedBy("type")] = ()
-    """Resolved, Verified, Ready, Degraded and UpToDate. With `learn`, also Learning, Durable and Exported."""
+    """Resolved, Verified, Ready, Degraded and UpToDate. With `learn`, also Learning, Durable and Exported. After a
+    cold trial, also Suspect.
+    """
 
 
 def is_problem(condition: Condition) -> bool:
     """Returns True if a cache's condition reports a problem, rather than a consequence of another condition."""
     if condition.type in ("Durable", "UpToDate") or condition.reason in ("NotRequired", "NotResolved", "Exporting"):
         return False
-    return condition.holds == (condition.type == "Degraded")
+    return condition.holds == (condition.type in ("Degraded", "Suspect"))
 
 
 class TritonKernelCache(ResourceWithStatus[CacheStatus], api_version=API_VERSION):

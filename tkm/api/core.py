@@ -97,12 +97,16 @@ class ContainerState(Model):
 class ContainerStatus(Model):
     name: str
     restart_count: int = 0
+    image_id: Annotated[str, Field(alias="imageID")] = ""
+    ready: bool = False
+    started: bool = False
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
 
 
 class PodStatus(Model):
     phase: str = "Pending"
+    reason: str = ""
     conditions: tuple[Condition, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()

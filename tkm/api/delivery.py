@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from tkm.api.names import API_VERSION
+from tkm.api.trial import Trial
+from tkm.caches.learnable import Scope
 from tkm.images.model import Variant
 from tkm.kube import Key, Model, Resource
 from tkm.oci.errors import BadReference
@@ -58,7 +60,17 @@ class Segment(Model):
     variant: Variant
     """The segment's tree and target."""
     environment: str | None = None
-    """A hash of the workload image, GPU and CPU that the entries are for. Triton's kernels have none."""
+    """A hash of all that must be equal in a pod that gets the entries."""
+    scope: Scope | None = None
+    """What that hash covers. Entries without a scope were learned under looser rules, so no pod gets them."""
+    expected_for: str | None = None
+    """A hash of the part of that which a pod's spec shows, so that agents can prepare before a container exists."""
+    workload: str | None = None
+    """A hash of all that decided what the newest entry's teacher compiled."""
+    location: str = ""
+    """The path at which that teacher saw the tree."""
+    learned_at: float = 0
+    """When the hub accepted the newest entry, in seconds since 1970."""
     entries: int = 0
     """The number of entries in the segment."""
 
@@ -81,6 +93,12 @@ class Learned(Model):
     """The service accounts whose pods may teach."""
     deny: tuple[str, ...] = ()
     """The keys of the entries that no pod may get."""
+    ignore: tuple[str, ...] = ()
+    """The factors that are left out when pods are compared."""
+    max_bytes: int | None = None
+    """The most that the entries may take when unpacked."""
+    expire_seconds: float | None = None
+    """How long an entry is kept after it was learned or last used."""
     hub: Hub | None = None
     """The hub that has the segments. It is omitted until the hub has reported on this epoch."""
     segments: tuple[Segment, ...] = ()
@@ -106,6 +124,8 @@ class DeliverySpec(Model):
     """The namespaces that match a cluster-scoped cache's namespaceSelector. If omitted, no namespace is excluded."""
     learned: Learned | None = None
     """What the cache has learned from pods. It is omitted if the cache does not learn."""
+    trials: tuple[Trial, ...] = ()
+    """The workloads that start cold because they failed with the cache, and those that failed without it too."""
 
     def revision_for(self, images: Sequence[str], fitting: _Fitting = tuple) -> Revision:
         """Returns the best revision for a pod that runs these workload images, on unknown hardware."""
@@ -131,14 +151,17 @@ def ranked_by_image(revisions: Sequence[Revision], images: Sequence[str], fittin
     return sorted(revisions, key=rank)
 
 
-def other_image_warning(variants: Sequence[Variant], images: Sequence[str]) -> str | None:
-    """Returns a warning if the variants record their workload images, and the pod runs none of them."""
+def why_for_other_image(variants: Sequence[Variant], images: Sequence[str]) -> str | None:
+    """Returns a reason if the variants record their workload images, and the pod runs none of them.
+
+    Such a pod must start cold, because a compiler's key leaves out some of the code that it compiles.
+    """
     built_for = sorted({variant.tree.built_for for variant in variants if variant.tree.built_for})
     if not built_for or not any(images) or any(is_among(one, images) for one in built_for):
         return None
     return (
-        f"the cache was built for {', '.join(built_for)} and not for {', '.join(images)}, so the pod may compile: "
-        "push or build a cache for the pod's image"
+        f"the cache was built for {', '.join(built_for)} and not for {', '.join(images)}: push or build a cache for "
+        "the pod's image, or name a revision in the annotation tkm.io/digest if you know that it suits the pod"
     )
 
 

@@ -1,19 +1,28 @@
 """The requests that agents send to the hub, and the limits on them. Both sides are parts of TKM."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from tkm.api.report import Nearest
+from tkm.caches.learnable import Scope
+from tkm.caches.origins import Origin
 from tkm.caches.targets import Target
+from tkm.images.model import TREE_NAME, VARIABLE_NAME
 from tkm.kube import Model
 
 AUDIENCE = "tkm-hub"
-UPLOAD_HEADER = "X-TKM-Upload"
+UPLOAD_FILE = ".tkm-upload.json"
+"""In the root of an upload, this file has the `Upload`."""
+SIZE_HEADER = "X-TKM-Unpacked-Bytes"
 GRANT_SECONDS = 30
 """How long the hub waits for an entry from the agent that offered it first, before it asks another."""
-MAX_KEYS, MAX_FILES_PER_ENTRY, MAX_FILES_PER_UPLOAD = 1000, 4096, 32_768
-MAX_ENTRY_BYTES, MAX_UPLOAD_BYTES = 128 << 20, 256 << 20
+VOTE_SECONDS = 0.25
+"""How often a pod's agent asks whether the pod's gang is ready."""
+MAX_KEYS, MAX_FILES_PER_ENTRY, MAX_FILES_PER_UPLOAD, MAX_FACTORS = 1000, 50_000, 65_536, 500
+MAX_ENTRY_BYTES = 4 << 30
+MAX_UPLOAD_BYTES = MAX_ENTRY_BYTES + (256 << 20)
 
 
 def _plausible(target: Target) -> Target:
@@ -24,33 +33,49 @@ def _plausible(target: Target) -> Target:
     return target
 
 
-_Environment = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
+_Hash = Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
+_Name = Annotated[str, Field(max_length=512)]
+_Factors = Annotated[Mapping[_Name, _Hash], Field(max_length=MAX_FACTORS)]
 
 
 class Partition(Model):
     """The part of a cache that one segment belongs to. A key is unique within its partition."""
 
-    tree: Literal["triton", "inductor", "vllm"]
+    tree: Annotated[str, Field(pattern=f"^{TREE_NAME}$")]
     target: Annotated[Target, AfterValidator(_plausible)]
-    environment: _Environment | None = None
+    environment: _Hash | None = None
+    scope: Scope | None = None
 
 
-_Key = Annotated[str, Field(max_length=512)]
+class Source(Model):
+    """Describes the workload and the tree that a batch of entries came from."""
+
+    workload: _Hash
+    factors: _Factors = {}
+    pod: _Name = ""
+    image: _Name = ""
+    """The image's name, with the digest that it had."""
+    expected_for: _Hash
+    env: Annotated[str, Field(pattern=f"^{VARIABLE_NAME}$")]
+    location: Annotated[str, Field(max_length=1024)]
+    is_of_gang: bool = False
 
 
 class Offer(Model):
     epoch: int
     partition: Partition
-    keys: Annotated[Mapping[_Key, Annotated[float, Field(ge=0, le=86400)]], Field(max_length=MAX_KEYS)]
-    """The seconds that each entry took to compile. They are 0 if it has been offered before."""
+    entries: Annotated[Mapping[_Name, Origin], Field(max_length=MAX_KEYS)]
+    is_first: bool = False
+    """True if these entries have not been offered before, so that any that the hub has were compiled twice."""
+    replaces_until: float = 0
+    """After a cold trial, the partition's entries that were learned until this time are dropped."""
 
 
 class HitList(Model):
-    """The learned entries that one environment's pods have used, which keeps those from expiring."""
+    """The environments of a running container, and the kernels that it has used. This keeps those from expiring."""
 
     epoch: int
-    environment: _Environment
-    keys: Annotated[tuple[_Key, ...], Field(max_length=MAX_KEYS)]
+    keys: Annotated[tuple[_Name, ...], Field(max_length=MAX_KEYS)]
 
 
 class Grant(Model):
@@ -61,7 +86,41 @@ class Grant(Model):
 
 
 class Upload(Model):
-    """Describes the body of an upload, which is a layer: a compressed tar archive of the entries' files."""
+    """Describes an upload, which is a layer: a compressed tar archive of the entries' files and their origins."""
 
     epoch: int
     partition: Partition
+    source: Source | None = None
+
+
+class Comparison(Model):
+    """Asks which of the workloads that a cache knows is most like this one."""
+
+    epoch: int
+    factors: _Factors
+
+
+class Compared(Model):
+    nearest: Nearest | None = None
+
+
+class Vote(Model):
+    """Tells the hub what one container of a gang could be given at this moment."""
+
+    gang: _Name
+    size: Annotated[int, Field(ge=1)] | None = None
+    pod: _Name
+    container: _Name
+    subject: _Hash
+    has_gpu: bool = False
+    state: _Name | None = None
+    """A hash of the segments that are ready beside its volumes. It is empty if the cache has none for it, and None
+    while the node is still fetching them.
+    """
+    is_too_late: bool = False
+    """True if the container has begun to compile without them."""
+
+
+class Verdict(Model):
+    is_warm: bool | None = None
+    """None until the gang's pods agree."""

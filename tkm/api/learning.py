@@ -25,7 +25,7 @@ class LearningSpec(Model):
     export: bool = False
     """True if the hub should combine all the segments into one image."""
     warmed: tuple[str, ...] = ()
-    """A hash of each set of workload images whose followers need not be held any more."""
+    """A hash of each workload whose followers need not be held any more."""
     deny: tuple[str, ...] = ()
     """The keys of the entries to withdraw."""
     teachers: Annotated[Mapping[str, tuple[str, ...]], Atomic()] = {}
@@ -51,6 +51,8 @@ class LearningStatus(Model):
     """Why the hub cannot store or merge entries, if it cannot."""
     repeated_seconds: float = 0
     """The time that teachers spent on entries that another pod had compiled too."""
+    unmatched_denials: tuple[str, ...] = ()
+    """The keys in the spec's `deny` that have matched no entry."""
     exported: str | None = None
     """The digest of the image that combines the segments, if the spec asks for one."""
     segments: tuple[Segment, ...] = ()

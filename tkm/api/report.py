@@ -5,6 +5,7 @@ from typing import Literal
 
 from tkm.api.names import API_VERSION
 from tkm.api.revision_choice import RevisionChoice
+from tkm.api.trial import Given
 from tkm.caches.misses.scanner import Findings
 from tkm.kube import Model, Resource
 
@@ -123,6 +124,63 @@ class VolumeReport(Model):
     hits: Hits = Hits()
 
 
+class NotLearned(Model):
+    """Something that a container wrote into its cache, and that other pods will not get."""
+
+    tree: str
+    """The cache directory (tree) that it is in."""
+    entry: str
+    """Its path in that tree, or . for the tree's snapshot."""
+    reason: str
+    """Why it is not learned."""
+
+
+class Nearest(Model):
+    """Of the workloads that the cache has learned from, the one that is most like a container's."""
+
+    pod: str
+    """The last pod that taught for that workload."""
+    image: str
+    """That pod's image."""
+    differences: tuple[str, ...]
+    """The factors that differ, by the names that `learn.ignore` takes."""
+
+
+class ContainerReport(Model):
+    """How one of the pod's containers has fared with its cache."""
+
+    name: str
+    """The container's name."""
+    delivery: str
+    """The name of the cache's TritonKernelCacheDelivery."""
+    subject: str = ""
+    """A hash of the container's spec, and of whether it teaches."""
+    workload: str = ""
+    """A hash of all that decides what the container compiles. It is empty until the container exists."""
+    why_cold: str | None = None
+    """Why the container gets none or only some of what the cache has learned for its workload."""
+    nearest: Nearest | None = None
+    """Set if the cache has learned only from other workloads."""
+    waiting: int = 0
+    """The number of entries that wait for the container to finish writing them, or to run well."""
+    not_learned: tuple[NotLearned, ...] = ()
+    """Some of what the container wrote and other pods will not get."""
+    given: Given | None = None
+    """What the container got from the cache, or would have got without a cold trial."""
+    has_run_well: bool = False
+    """True once its latest run has passed a readiness probe, exited with 0, or lasted a minute."""
+    failures: tuple[float, ...] = ()
+    """When the last two containers that started with the cache failed, in seconds since 1970."""
+    ran_well_at: float | None = None
+    """When a container that started with the cache last ran well."""
+    trial: Literal["Running", "Passed", "Failed"] | None = None
+    """The state of the container's latest cold trial."""
+    trial_at: float = 0
+    """When the trial reached that state."""
+    is_bypassing: bool = False
+    """True if the trial passed, and the container cannot replace what it was given."""
+
+
 class PodReport(Model):
     """The pod's cache volumes and cache misses, as observed by its node's agent."""
 
@@ -138,6 +196,8 @@ class PodReport(Model):
     """True once the agent has recorded an Event on the pod about its cache misses."""
     volumes: tuple[VolumeReport, ...] = ()
     """The state of each of the pod's cache volumes."""
+    containers: tuple[ContainerReport, ...] = ()
+    """The state of each container that mounts them."""
 
 
 class TritonKernelCacheReport(Resource, api_version=API_VERSION):

@@ -137,6 +137,20 @@
         for: 15m
         labels:
           severity: warning
+      - alert: TKMCacheSuspect
+        annotations:
+          summary: '{{ $value }} caches are set aside for a workload that fails with them. `tkm status` says which.'
+        expr: max(tkm_caches{state="suspect"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+      - alert: TKMCacheHealed
+        annotations:
+          summary: '{{ $value }} caches had bad entries replaced in the last day. `tkm status` says who taught them.'
+        expr: max(tkm_caches{state="healed"}) > 0
+        for: 1m
+        labels:
+          severity: info
       - alert: TKMImageNotTrusted
         annotations:
           summary: An image keeps being refused as {{ $labels.reason }}.

@@ -269,6 +269,17 @@ spec:
                     type: array
                     items:
                       type: string
+                  ignore:
+                    description: The factors that are left out when pods are compared.
+                    type: array
+                    items:
+                      type: string
+                  maxBytes:
+                    description: The most that the entries may take when unpacked.
+                    type: integer
+                  expireSeconds:
+                    description: How long an entry is kept after it was learned or last used.
+                    type: number
                   hub:
                     description: The hub that has the segments. It is omitted until the hub has reported
                       on this epoch.
@@ -413,10 +424,91 @@ spec:
                               description: The path of the tree's root directory inside the layers.
                               type: string
                         environment:
-                          description: A hash of the workload image, GPU and CPU that the entries are
-                            for. Triton's kernels have none.
+                          description: A hash of all that must be equal in a pod that gets the entries.
                           type: string
+                        scope:
+                          description: What that hash covers. Entries without a scope were learned under
+                            looser rules, so no pod gets them.
+                          type: string
+                          enum:
+                          - image
+                          - host
+                          - workload
+                          - snapshot
+                        expectedFor:
+                          description: A hash of the part of that which a pod's spec shows, so that agents
+                            can prepare before a container exists.
+                          type: string
+                        workload:
+                          description: A hash of all that decided what the newest entry's teacher compiled.
+                          type: string
+                        location:
+                          description: The path at which that teacher saw the tree.
+                          type: string
+                        learnedAt:
+                          description: When the hub accepted the newest entry, in seconds since 1970.
+                          type: number
+                          default: 0
                         entries:
                           description: The number of entries in the segment.
                           type: integer
                           default: 0
+              trials:
+                description: The workloads that start cold because they failed with the cache, and those
+                  that failed without it too.
+                type: array
+                items:
+                  description: One workload that failed twice in a row with the cache, and what came of
+                    starting it cold.
+                  type: object
+                  required:
+                  - subject
+                  - workload
+                  - state
+                  - since
+                  - pod
+                  - setAside
+                  properties:
+                    subject:
+                      description: A hash of the container's spec, and of whether it teaches.
+                      type: string
+                    workload:
+                      description: A hash of all that decides what the container compiles.
+                      type: string
+                    state:
+                      description: Suspected until a cold start has ended or run well. Healed if it ran
+                        well, and what it compiled has replaced the learned entries. Bypassed if it ran
+                        well but can replace nothing, so the workload keeps starting cold. Cleared if
+                        it failed too, so the cache was not the cause.
+                      type: string
+                      enum:
+                      - Suspected
+                      - Healed
+                      - Bypassed
+                      - Cleared
+                    since:
+                      description: When the trial reached that state, in seconds since 1970.
+                      type: number
+                    pod:
+                      description: The pod whose failure or cold start led to that state.
+                      type: string
+                    setAside:
+                      description: What the workload started without.
+                      type: object
+                      properties:
+                        digest:
+                          description: The digest of the cache image, if the container got one.
+                          type: string
+                        entries:
+                          description: The number of learned entries.
+                          type: integer
+                          default: 0
+                        learnedUntil:
+                          description: When the newest of them was learned, in seconds since 1970.
+                          type: number
+                          default: 0
+                        teachers:
+                          description: Some of the pods that taught them.
+                          type: array
+                          items:
+                            type: string

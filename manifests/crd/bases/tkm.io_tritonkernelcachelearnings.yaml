@@ -82,6 +82,11 @@ spec:
                 description: The time that teachers spent on entries that another pod had compiled too.
                 type: number
                 default: 0
+              unmatchedDenials:
+                description: The keys in the spec's `deny` that have matched no entry.
+                type: array
+                items:
+                  type: string
               exported:
                 description: The digest of the image that combines the segments, if the spec asks for
                   one.
@@ -226,9 +231,31 @@ spec:
                           description: The path of the tree's root directory inside the layers.
                           type: string
                     environment:
-                      description: A hash of the workload image, GPU and CPU that the entries are for.
-                        Triton's kernels have none.
+                      description: A hash of all that must be equal in a pod that gets the entries.
                       type: string
+                    scope:
+                      description: What that hash covers. Entries without a scope were learned under looser
+                        rules, so no pod gets them.
+                      type: string
+                      enum:
+                      - image
+                      - host
+                      - workload
+                      - snapshot
+                    expectedFor:
+                      description: A hash of the part of that which a pod's spec shows, so that agents
+                        can prepare before a container exists.
+                      type: string
+                    workload:
+                      description: A hash of all that decided what the newest entry's teacher compiled.
+                      type: string
+                    location:
+                      description: The path at which that teacher saw the tree.
+                      type: string
+                    learnedAt:
+                      description: When the hub accepted the newest entry, in seconds since 1970.
+                      type: number
+                      default: 0
                     entries:
                       description: The number of entries in the segment.
                       type: integer
@@ -273,8 +300,7 @@ spec:
                 type: boolean
                 default: false
               warmed:
-                description: A hash of each set of workload images whose followers need not be held any
-                  more.
+                description: A hash of each workload whose followers need not be held any more.
                 type: array
                 items:
                   type: string

@@ -300,3 +300,126 @@ spec:
                               seconds:
                                 description: About how long the entry took to compile.
                                 type: number
+              containers:
+                description: The state of each container that mounts them.
+                type: array
+                items:
+                  description: How one of the pod's containers has fared with its cache.
+                  type: object
+                  required:
+                  - name
+                  - delivery
+                  properties:
+                    name:
+                      description: The container's name.
+                      type: string
+                    delivery:
+                      description: The name of the cache's TritonKernelCacheDelivery.
+                      type: string
+                    subject:
+                      description: A hash of the container's spec, and of whether it teaches.
+                      type: string
+                    workload:
+                      description: A hash of all that decides what the container compiles. It is empty
+                        until the container exists.
+                      type: string
+                    whyCold:
+                      description: Why the container gets none or only some of what the cache has learned
+                        for its workload.
+                      type: string
+                    nearest:
+                      description: Set if the cache has learned only from other workloads.
+                      type: object
+                      required:
+                      - pod
+                      - image
+                      - differences
+                      properties:
+                        pod:
+                          description: The last pod that taught for that workload.
+                          type: string
+                        image:
+                          description: That pod's image.
+                          type: string
+                        differences:
+                          description: The factors that differ, by the names that `learn.ignore` takes.
+                          type: array
+                          items:
+                            type: string
+                    waiting:
+                      description: The number of entries that wait for the container to finish writing
+                        them, or to run well.
+                      type: integer
+                      default: 0
+                    notLearned:
+                      description: Some of what the container wrote and other pods will not get.
+                      type: array
+                      items:
+                        description: Something that a container wrote into its cache, and that other pods
+                          will not get.
+                        type: object
+                        required:
+                        - tree
+                        - entry
+                        - reason
+                        properties:
+                          tree:
+                            description: The cache directory (tree) that it is in.
+                            type: string
+                          entry:
+                            description: Its path in that tree, or . for the tree's snapshot.
+                            type: string
+                          reason:
+                            description: Why it is not learned.
+                            type: string
+                    given:
+                      description: What the container got from the cache, or would have got without a
+                        cold trial.
+                      type: object
+                      properties:
+                        digest:
+                          description: The digest of the cache image, if the container got one.
+                          type: string
+                        entries:
+                          description: The number of learned entries.
+                          type: integer
+                          default: 0
+                        learnedUntil:
+                          description: When the newest of them was learned, in seconds since 1970.
+                          type: number
+                          default: 0
+                        teachers:
+                          description: Some of the pods that taught them.
+                          type: array
+                          items:
+                            type: string
+                    hasRunWell:
+                      description: True once its latest run has passed a readiness probe, exited with
+                        0, or lasted a minute.
+                      type: boolean
+                      default: false
+                    failures:
+                      description: When the last two containers that started with the cache failed, in
+                        seconds since 1970.
+                      type: array
+                      items:
+                        type: number
+                    ranWellAt:
+                      description: When a container that started with the cache last ran well.
+                      type: number
+                    trial:
+                      description: The state of the container's latest cold trial.
+                      type: string
+                      enum:
+                      - Running
+                      - Passed
+                      - Failed
+                    trialAt:
+                      description: When the trial reached that state.
+                      type: number
+                      default: 0
+                    isBypassing:
+                      description: True if the trial passed, and the container cannot replace what it
+                        was given.
+                      type: boolean
+                      default: false

@@ -286,8 +286,8 @@ spec:
                 type: object
                 properties:
                   entries:
-                    description: 'The number of learned entries: Triton''s kernels and other results,
-                      Inductor''s files and vLLM''s ranks.'
+                    description: The number of learned entries, such as kernels, Inductor's files, vLLM's
+                      ranks and snapshots of whole trees.
                     type: integer
                     default: 0
                   bytes:
@@ -297,9 +297,73 @@ spec:
                   digest:
                     description: The digest of the image that was last pushed to `learn.output`.
                     type: string
+                  unmatchedDenials:
+                    description: The keys in `learn.deny` that have matched no entry, so they may be mistyped.
+                    type: array
+                    items:
+                      type: string
+              trials:
+                description: The workloads that failed with the cache in the last day, and what came of
+                  starting them cold.
+                type: array
+                items:
+                  description: One workload that failed twice in a row with the cache, and what came of
+                    starting it cold.
+                  type: object
+                  required:
+                  - subject
+                  - workload
+                  - state
+                  - since
+                  - pod
+                  - setAside
+                  properties:
+                    subject:
+                      description: A hash of the container's spec, and of whether it teaches.
+                      type: string
+                    workload:
+                      description: A hash of all that decides what the container compiles.
+                      type: string
+                    state:
+                      description: Suspected until a cold start has ended or run well. Healed if it ran
+                        well, and what it compiled has replaced the learned entries. Bypassed if it ran
+                        well but can replace nothing, so the workload keeps starting cold. Cleared if
+                        it failed too, so the cache was not the cause.
+                      type: string
+                      enum:
+                      - Suspected
+                      - Healed
+                      - Bypassed
+                      - Cleared
+                    since:
+                      description: When the trial reached that state, in seconds since 1970.
+                      type: number
+                    pod:
+                      description: The pod whose failure or cold start led to that state.
+                      type: string
+                    setAside:
+                      description: What the workload started without.
+                      type: object
+                      properties:
+                        digest:
+                          description: The digest of the cache image, if the container got one.
+                          type: string
+                        entries:
+                          description: The number of learned entries.
+                          type: integer
+                          default: 0
+                        learnedUntil:
+                          description: When the newest of them was learned, in seconds since 1970.
+                          type: number
+                          default: 0
+                        teachers:
+                          description: Some of the pods that taught them.
+                          type: array
+                          items:
+                            type: string
               conditions:
                 description: Resolved, Verified, Ready, Degraded and UpToDate. With `learn`, also Learning,
-                  Durable and Exported.
+                  Durable and Exported. After a cold trial, also Suspect.
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -392,7 +456,20 @@ spec:
                     items:
                       type: string
                       minLength: 8
-                      maxLength: 128
+                      maxLength: 512
+                  ignore:
+                    description: The differences between pods that do not change what they compile, such
+                      as args or env:RUN_ID. Pods that differ only in these share their entries, so a
+                      wrong choice here can give wrong results.
+                    type: array
+                    maxItems: 64
+                    items:
+                      type: string
+                      maxLength: 200
+                      x-kubernetes-validations:
+                      - message: must be image, code, command, args, workingDir, envFrom, gpus or leader,
+                          or else env, configMap, claim or annotation with an optional name, as in env:RUN_ID
+                        rule: self.matches('^(image|code|command|args|workingDir|envFrom|gpus|leader|(env|configMap|claim|annotation)(:.+)?)$')
                   epoch:
                     description: Raise this number to forget everything that was learned. Pods that are
                       running then no longer teach.
@@ -403,8 +480,8 @@ spec:
                     - message: cannot be lowered, or old pods would teach again
                       rule: self >= oldSelf
                   holdFollowers:
-                    description: If set, only one pod of a ReplicaSet with a new image starts. The others
-                      wait until it is Ready and has taught the cache, but no longer than this.
+                    description: If set, only one pod of a ReplicaSet with a new workload starts. The
+                      others wait until it is Ready and has taught the cache, but no longer than this.
                     type: string
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                     maxLength: 16
