@@ -4,7 +4,7 @@ import json
 import pytest
 
 from tkm.api import TritonKernelCache
-from tkm.api.delivery import DeliverySpec
+from tkm.api.delivery import DeliverySpec, Revision
 from tkm.caches.known import BUILT_IN
 from tkm.pods.helper import Helper
 from tkm.pods.injection import PodOptions, inject
@@ -225,7 +225,7 @@ def test_an_annotation_that_makes_no_sense_is_ignored_with_a_warning():
 
 @pytest.mark.parametrize(
     ("image", "pinned", "digit"),
-    [("acme/app:v1", "", "1"), ("acme/app:v3", "", "2"), ("acme/app:v1", f"sha256:{'2' * 64}", "2")],
+    [("acme/app:v1", "", "1"), ("acme/app:v2", "", "2"), ("acme/app:v1", f"sha256:{'2' * 64}", "2")],
 )
 def test_an_init_container_goes_first_with_the_revision_for_the_image(image, pinned, digit):
     theirs = {"initContainers": [{"name": "prepare", **GPU}], "imagePullSecrets": [{"name": "pods"}]}
@@ -236,11 +236,16 @@ def test_an_init_container_goes_first_with_the_revision_for_the_image(image, pin
     assert [volume["secret"]["secretName"] for volume in spec["volumes"] if "emptyDir" not in volume] == ["s", "pods"]
 
 
-def test_an_init_container_is_told_of_the_other_revisions_and_its_pod_of_another_image():
-    spec, warnings = injected({"image": "acme/app:v3"}, cache=CACHE, delivery="init")
-    assert json.loads(variables(spec["initContainers"][0])["TKM_PLAN"])["otherRevisions"][0].endswith("1" * 64)
-    assert "and not for acme/app:v3" in warnings[0]
-    assert injected({"image": "acme/app:v1"}, cache=CACHE, delivery="init")[1] == []
+def test_an_init_container_is_told_only_of_the_revisions_that_suit_its_pods_image():
+    def plan_and_warnings(image, **options):
+        spec, warnings = injected({"image": image}, cache=CACHE, delivery="init", **options)
+        return json.loads(variables(spec["initContainers"][0])["TKM_PLAN"]), warnings
+
+    plan, warnings = plan_and_warnings("acme/app:v3")
+    assert (plan.keys() & {"image", "otherRevisions"}, "and not for acme/app:v3" in warnings[0]) == (set(), True)
+    for_any = DELIVERY.model_copy(update={"revisions": (*DELIVERY.revisions, Revision(**revision("0", None)))})
+    plan, warnings = plan_and_warnings("acme/app:v1", shipped=for_any)
+    assert ([each[-1] for each in (plan["image"], *plan["otherRevisions"])], warnings) == (["1", "0"], [])
 
 
 def test_an_append_for_a_new_image_leaves_the_old_images_pods_their_revision():
@@ -260,3 +265,27 @@ def test_an_init_container_is_never_one_that_cannot_succeed():
     assert spec["initContainers"][0]["resources"]["limits"]["memory"] == "1Gi"
     with pytest.raises(Denied, match="no such trusted revision"):
         injected({}, delivery="init", required="true", digest=f"sha256:{'9' * 64}")
+
+
+@pytest.mark.parametrize(
+    ("captured", "context", "path", "variable"),
+    [
+        ("/root/.cache/vllm", {}, "/root/.cache/vllm", None),
+        ("/opt/vllm", {"runAsUser": 1000}, "/opt/vllm", "/opt/vllm"),
+        ("/home/ci/vllm", {}, "/var/cache/tkm/vllm", "/var/cache/tkm/vllm"),
+        ("/home/ci/vllm", {"readOnlyRootFilesystem": True}, None, None),
+        ("/root/.cache/vllm", {"runAsUser": 1000}, None, None),
+    ],
+)
+def test_graphs_for_a_gpu_are_mounted_where_they_were_captured_or_withheld_from_a_pod_that_would_fail(
+    captured, context, path, variable
+):
+    shipped = revision("1", None)
+    shipped["variants"][0]["tree"] |= {"name": "vllm", "kind": "vllm", "graphs": 1, "path": captured}
+    delivery = DeliverySpec.model_validate({"cache": DELIVERY.cache, "revisions": [shipped]})
+
+    spec, warnings = injected({"securityContext": context}, shipped=delivery)
+
+    (container,) = spec["containers"]
+    assert next((at for at, volume in mounts(container).items() if volume == "tkm-vllm"), None) == path
+    assert (variables(container).get("VLLM_CACHE_ROOT"), not warnings) == (variable, path == captured)

@@ -97,4 +97,4 @@ def add_injection(
     helper = Helper.like_this_process(helper_image, config)
     without_agent = NodesWithoutAgent(manager, agent_namespace) if agent_namespace else ()
     manager.add_webhook(Injector(manager, helper, delivery or config.delivery, without_agent).webhook)
-    manager.add_webhook(Adviser(CacheFinder(manager)).webhook)
+    manager.add_webhook(Adviser(CacheFinder(manager), helper.table).webhook)

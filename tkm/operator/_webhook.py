@@ -60,12 +60,12 @@ class Injector:
         elif cache is None and not to_learn:
             warnings.append(no_such_cache(name))
         volumes = len(request.draft["spec"].get("volumes") or ())
-        warnings += inject(request.draft["spec"], name, options, cache, delivery, self._helper)
+        warnings += inject(request.draft["spec"], name, options, cache, delivery, self._helper, teaches=bool(to_learn))
         if options.delivery == "fill" or FILL_LABEL in metadata.labels:
             convert_to_fill(request.draft)
         if to_learn and options.delivery != "init":
             learning = self._learnings.store.get(Key(delivery_name(Key(name, namespace))))
-            hold_if_follower(request.draft["spec"], metadata, cache, learning.spec.warmed if learning else ())
+            hold_if_follower(request.draft, metadata, cache, learning.spec.warmed if learning else ())
         allow_scale_down(request.draft, volumes_before=volumes)
         if len(request.draft["spec"].get("volumes") or ()) > volumes:  # A reinvocation adds no volume.
             self._injections.labels(options.delivery).inc(not request.dry_run)

@@ -181,7 +181,7 @@ class BuildPods:
         for container in user_containers:
             self._add_build_settings(spec, container)
         caches = OtherCaches(self.helper.table, self.spec.trees, is_for_build=True)
-        placement = Placement(spec, caches, lambda _: {"emptyDir": {}})
+        placement = Placement(spec, caches, lambda _: {"emptyDir": {}}, always=[row.name for row in caches.table])
         placement.serve(workload)
         if placement.warnings:
             raise BadTemplate(placement.warnings[0])

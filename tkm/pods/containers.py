@@ -39,11 +39,25 @@ def asks_for_gpu(container: Json) -> bool:
     return bool(claims) or any(map(_GPU_RESOURCE.fullmatch, resource_names(container)))
 
 
+def gpu_resources(container: Json) -> dict[str, str]:
+    limits = (container.get("resources") or {}).get("limits") or {}
+    return {name: str(amount) for name, amount in limits.items() if _GPU_RESOURCE.fullmatch(name)}
+
+
 def gpu_count(container: Json) -> int:
     """Counts whole NVIDIA and AMD GPUs, since other resources have units of their own."""
     limits = (container.get("resources") or {}).get("limits") or {}
     amounts = (str(limits.get(name, 0)) for name in ("nvidia.com/gpu", "amd.com/gpu"))
     return sum(int(amount) for amount in amounts if amount.isdecimal())
+
+
+def security_context(spec: Json, container: Json) -> Json:
+    return {**(spec.get("securityContext") or {}), **(container.get("securityContext") or {})}
+
+
+def may_be_root(spec: Json, container: Json) -> bool:
+    context = security_context(spec, container)
+    return not context.get("runAsUser") and not context.get("runAsNonRoot")
 
 
 def stated_variable(container: Json, variable: str) -> str | None:

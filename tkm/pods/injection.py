@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from tkm._common.durations import seconds
 from tkm._common.errors import TkmError
 from tkm.api.cache import AnyCache
-from tkm.api.delivery import DeliverySpec, Revision, other_image_warning, ranked_by_image
-from tkm.api.names import CSI_DRIVER, FILL_ANNOTATION, GPU_ANNOTATION, WARNINGS_ANNOTATION
+from tkm.api.delivery import DeliverySpec, Revision, ranked_by_image, why_for_other_image
+from tkm.api.names import CSI_DRIVER, FILL_ANNOTATION, GPU_ANNOTATION, WARNINGS_ANNOTATION, WORKLOAD_ANNOTATION
 from tkm.caches.targets import parse_gpu
 from tkm.kube import parse_quantity
 from tkm.oci.reference import DIGEST
 from tkm.pods.containers import Json, asks_for_gpu, gpu_count, items
 from tkm.pods.helper import DEFAULT_RESOURCES, Helper
-from tkm.pods.other_caches import OtherCaches
+from tkm.pods.other_caches import WITH_OWN_VOLUMES, OtherCaches
 from tkm.pods.placement import Placement
 from tkm.pods.plans import Plan
 from tkm.runtime import Denied
@@ -37,8 +37,8 @@ class PodOptions:
     @classmethod
     def of(cls, annotations: Mapping[str, str], default_delivery: str, warnings: list[str]) -> "PodOptions":
         unread = {name: value for name, value in annotations.items() if name.startswith("tkm.io/")}
-        unread.pop(WARNINGS_ANNOTATION, None)
-        unread.pop(FILL_ANNOTATION, None)
+        for written_by_tkm in (WARNINGS_ANNOTATION, FILL_ANNOTATION, WORKLOAD_ANNOTATION):
+            unread.pop(written_by_tkm, None)
 
         def checked(name: str, is_valid: Callable[[str], object], hint: str) -> str | None:
             if (value := unread.pop(name, "").strip()) and not _passes(is_valid, value):
@@ -84,18 +84,21 @@ def inject(
     cache: AnyCache | None,
     delivery: DeliverySpec | None,
     helper: Helper,
+    teaches: bool = False,
 ) -> list[str]:
     """Edits `spec` in place and returns warnings. The cache and its Delivery need not exist yet.
 
     For fill delivery it adds CSI volumes, which `empty_dirs.convert_to_fill` then replaces.
     """
     warnings: list[str] = []
-    served = _containers_to_serve(spec, options.containers, warnings)
+    served = containers_to_serve(spec, options.containers, warnings)
     images = list(dict.fromkeys(container.get("image") or "" for container in served))
     revisions = _revisions(options.attributes, delivery, images)
     variants = revisions[0].variants if revisions else ()
     shipped = {variant.tree.name: variant.tree for variant in variants}
-    caches = OtherCaches(helper.table, cache.spec.trees if cache else (), shipped)
+    learns = options.delivery != "init" and (bool(cache.spec.learn) if cache else teaches)
+    caches = OtherCaches(helper.table, cache.spec.trees if cache else (), shipped, learns=learns)
+    awaits_image = not (delivery and delivery.revisions) and (bool(cache.spec.cache_image) if cache else not teaches)
     warnings += [
         f"the pod does not get the image's tree {name}: list it in the cache's spec.trees" for name in caches.unplaced()
     ]
@@ -114,20 +117,18 @@ def inject(
         *(variable for row in helper.table for variable in (row.env, *row.settings)),
         *(tree.env for tree in caches.declared),
     ]
-    placement = Placement(
-        spec, caches, volume, every_variable if list(options.keep_env) == ["true"] else options.keep_env
-    )
+    kept = every_variable if list(options.keep_env) == ["true"] else options.keep_env
+    placement = Placement(spec, caches, volume, kept, always=WITH_OWN_VOLUMES if awaits_image else shipped)
     for container in served:
         placement.serve(container)
     has_init_container = any(each.get("name") == INIT_CONTAINER for each in spec.get("initContainers") or ())
     if options.delivery == "init" and placement.placed and not has_init_container:
-        plan = _plan(options.attributes, revisions)
-        if plan.image is None and plan.required:  # The digest is fixed at admission, so the pod could never start.
-            raise Denied(f"the cache {cache_name} is required, and has no such trusted revision yet")
+        plan = _plan(options.attributes, revisions, images)
         if plan.image is None:
-            warnings.append(f"starting cold: the cache {cache_name} has no such trusted revision yet")
-        if "digest" not in options.attributes and (warning := other_image_warning(variants, images)):
-            warnings.append(warning)
+            why = why_for_other_image(variants, images) or f"the cache {cache_name} has no such trusted revision yet"
+            if plan.required:  # The digest is fixed at admission, so the pod could never start.
+                raise Denied(f"the cache is required, and {why}")
+            warnings.append(f"starting cold: {why}")
         # A pod cannot mount a cluster-scoped cache's Secrets, so it then uses only its own imagePullSecrets.
         own = cache.spec.image_pull_secrets if cache and cache.metadata.namespace else ()
         logins = [*(each.name for each in own), *(each.get("name") for each in spec.get("imagePullSecrets") or ())]
@@ -157,7 +158,7 @@ def _container_for_helper_to_copy(served: Sequence[Json]) -> Json:
     return largest if memory(largest) >= _MIN_HELPER_MEMORY else {**largest, "resources": DEFAULT_RESOURCES}
 
 
-def _containers_to_serve(spec: Json, named: Sequence[str], warnings: list[str]) -> list[Json]:
+def containers_to_serve(spec: Json, named: Sequence[str], warnings: list[str]) -> list[Json]:
     """Returns the named containers, or else those that request a GPU, or else all but the init containers."""
     ordinary = spec.get("containers") or []
     every = [each for each in (*ordinary, *(spec.get("initContainers") or ())) if each.get("name") != INIT_CONTAINER]
@@ -174,7 +175,9 @@ def _revisions(attributes: Mapping[str, str], delivery: DeliverySpec | None, ima
     return [each for each in ranked if each.digest == attributes.get("digest", each.digest)]
 
 
-def _plan(attributes: Mapping[str, str], revisions: Sequence[Revision]) -> Plan:
+def _plan(attributes: Mapping[str, str], revisions: Sequence[Revision], images: Sequence[str]) -> Plan:
+    if "digest" not in attributes:
+        revisions = [each for each in revisions if not why_for_other_image(each.variants, images)]
     references = [f"{each.repository}@{each.digest}" for each in revisions]
     return Plan(
         step="deliver",

@@ -1,14 +1,16 @@
 """Decides what the label tkm.io/learn means for a new pod. These functions do no I/O."""
 
-import hashlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from tkm._common.durations import seconds
 from tkm.api.cache import AnyCache
 from tkm.api.learning import HUB_STARTING
-from tkm.api.names import CACHE_LABEL, FOLLOWER_GATE, LEARN_LABEL
+from tkm.api.names import CACHE_LABEL, FOLLOWER_GATE, LEARN_LABEL, WORKLOAD_ANNOTATION
 from tkm.kube import ObjectMeta
-from tkm.pods.containers import Json, items
+from tkm.pods.containers import Json, asks_for_gpu, items
+from tkm.pods.workloads import hashed, short_image_name, spec_factors, without_ignored
+
+_OF_OTHER_SCHEDULERS = ("serving.knative.dev/", "kueue.x-k8s.io/")
 
 
 def default_delivery(cache: AnyCache | None, labels: Mapping[str, str], of_cluster: str) -> str:
@@ -32,8 +34,13 @@ def warnings_for_teacher(cache: AnyCache | None, labels: Mapping[str, str], acco
     return warnings
 
 
-def workload_of(images: Iterable[str]) -> str:
-    return hashlib.sha256(",".join(sorted(set(images))).encode()).hexdigest()[:16]
+def workload_of(metadata: ObjectMeta, spec: Json, ignore: Collection[str]) -> str:
+    """Hashes what the spec shows of the containers that compile. A tag that is pushed again does not show."""
+    containers = list(filter(asks_for_gpu, every := spec.get("containers") or ())) or every
+    factors = (
+        spec_factors(metadata, spec, each) | {"image": short_image_name(each.get("image") or "")} for each in containers
+    )
+    return hashed([without_ignored(each, ignore) for each in factors])
 
 
 def hold_seconds(cache: AnyCache) -> float:
@@ -43,16 +50,23 @@ def hold_seconds(cache: AnyCache) -> float:
     return seconds(learn.hold_followers) if learn and learn.hold_followers and can_learn else 0
 
 
-def hold_if_follower(spec: Json, metadata: ObjectMeta, cache: AnyCache | None, warmed: Collection[str]) -> None:
-    """Adds the scheduling gate. Only a ReplicaSet's pods get it, since the pods of a gang wait for each other."""
-    learn = cache.spec.learn if cache and hold_seconds(cache) else None
+def hold_if_follower(pod: Json, metadata: ObjectMeta, cache: AnyCache | None, warmed: Collection[str]) -> None:
+    """Adds the scheduling gate. Only a ReplicaSet's pods get it, since the pods of a gang wait for each other.
+
+    Knative starts a pod for a request that is waiting, and Kueue counts a pod's quota while it is held.
+    """
+    spec, learn = pod["spec"], cache.spec.learn if cache and hold_seconds(cache) else None
     is_replica = any(owner.controller and owner.kind == "ReplicaSet" for owner in metadata.owner_references)
-    if (
-        learn
-        and is_replica
-        and not spec.get("nodeName")
-        and (spec.get("serviceAccountName") or "default") in learn.service_accounts
-        and workload_of(each.get("image") or "" for each in spec.get("containers") or ()) not in warmed
-        and {"name": FOLLOWER_GATE} not in (spec.get("schedulingGates") or ())
-    ):
-        items(spec, "schedulingGates").append({"name": FOLLOWER_GATE})
+    marks = (*metadata.labels, *metadata.annotations, *(each.get("name") for each in spec.get("schedulingGates") or ()))
+    if not (learn and is_replica) or any(str(each).startswith(_OF_OTHER_SCHEDULERS) for each in marks):
+        return
+    if spec.get("nodeName") or (spec.get("serviceAccountName") or "default") not in learn.service_accounts:
+        return
+    annotations = pod["metadata"].get("annotations") or {}
+    # A later call sees other webhooks' changes, and must not give the pod another workload than its siblings have.
+    is_held = {"name": FOLLOWER_GATE} in (spec.get("schedulingGates") or ())
+    if not is_held and WORKLOAD_ANNOTATION not in annotations:
+        workload = workload_of(metadata, spec, learn.ignore)
+        pod["metadata"]["annotations"] = {**annotations, WORKLOAD_ANNOTATION: workload}
+        if workload not in warmed:
+            items(spec, "schedulingGates").append({"name": FOLLOWER_GATE})

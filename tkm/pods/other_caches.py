@@ -1,38 +1,22 @@
 """Lays out the shared volume, which holds every known cache that has no volume of its own. It edits no pod."""
 
-import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
 from tkm.api.cache import OpaqueTree
 from tkm.caches.kinds import CacheTable
 from tkm.caches.known import HEADERS, KnownCache
-from tkm.caches.relocate import other_path_warning, usual_location
+from tkm.caches.relocate import usual_location
 from tkm.images.model import Tree
 from tkm.pods.containers import Json, TreeAt, plain_path, stated_variable
+from tkm.pods.mount_rules import MountRules, mount_point
 
 WITH_OWN_VOLUMES = ("triton", "inductor", "vllm")
 BUILD_TMPDIR = usual_location("tmp")
 
-_PLAIN_PATH = re.compile(r"(/[\w@+.-]+)+")
-_SYSTEM_DIRECTORIES = (
-    "bin",
-    "boot",
-    "dev",
-    "etc",
-    "home",
-    "lib",
-    "lib64",
-    "proc",
-    "run",
-    "sbin",
-    "sys",
-    "usr",
-    "var/run",
-)
-"""A mount under these would hide the image's files, or create directories that its user cannot write to."""
+_MAY_BE_BAKED = ("flashinfer", "deep-gemm")
+"""Images often hold these caches, for pods that could neither download nor build them again."""
 
 
 @dataclass
@@ -53,9 +37,17 @@ class OtherCaches:
     shipped: Mapping[str, Tree] = field(default_factory=dict)
     """The trees of the revision that the pod is likely to get."""
     is_for_build: bool = False
+    learns: bool = False
+    """True if the pod may teach the cache, or get what it has learned."""
+    left_alone: Collection[str] = ()
+    """The trees that the container keeps on volumes of its own."""
 
     def rows(self) -> list[KnownCache]:
-        taken = {*WITH_OWN_VOLUMES, *(each.name for each in self.declared), *(each.env for each in self.declared)}
+        taken = {
+            *WITH_OWN_VOLUMES,
+            *self.left_alone,
+            *(name for each in self.declared for name in (each.name, each.env)),
+        }
         return [row for row in self.table if row.inject != "never" and taken.isdisjoint((row.name, row.env))]
 
     def unplaced(self) -> list[str]:
@@ -64,11 +56,11 @@ class OtherCaches:
         return sorted(self.shipped.keys() - known)
 
     def lay_out(self, spec: Json, container: Json, kept: Collection[str]) -> VolumeLayout:
-        layout, rules = VolumeLayout(), _MountRules(spec, container)
+        layout, rules = VolumeLayout(), MountRules(spec, container)
         placed = self._place_in_sglangs_usual_root(rules, layout)
         for row in (row for row in self.rows() if row.name not in placed):
             if row.name == HEADERS:
-                self._place_headers(row, rules, layout)
+                self._place_headers(row, rules, layout, is_kept=row.env in kept)
             elif stated_variable(container, row.env) is None:
                 self._place(row, rules, layout, is_kept=row.env in kept)
             else:
@@ -76,7 +68,7 @@ class OtherCaches:
         layout.variables = {name: value for name, value in layout.variables.items() if name not in kept}
         return layout
 
-    def _place_in_sglangs_usual_root(self, rules: "_MountRules", layout: VolumeLayout) -> Collection[str]:
+    def _place_in_sglangs_usual_root(self, rules: MountRules, layout: VolumeLayout) -> Collection[str]:
         """Mounts SGLang's root and FlashInfer's cache at SGLang's default path, if FlashInfer's was built there.
 
         SGLang points FlashInfer into its own root, so both variables stay unset. Returns the rows that it placed.
@@ -93,7 +85,7 @@ class OtherCaches:
         layout.trees += [TreeAt(row.name, row.env, tree.path) for row in rows.values()]
         return rows
 
-    def _place(self, row: KnownCache, rules: "_MountRules", layout: VolumeLayout, is_kept: bool) -> None:
+    def _place(self, row: KnownCache, rules: MountRules, layout: VolumeLayout, is_kept: bool) -> None:
         tree, path = self.shipped.get(row.name), usual_location(row.name)
         if tree is None and row.inject == "shipped":
             return
@@ -101,99 +93,57 @@ class OtherCaches:
             if outer := plain_path(stated_variable(rules.container, self.table[row.inside[0]].env)):
                 layout.variables[row.env] = f"{outer}/{row.inside[1]}"
             return
-        layout.variables |= {row.env: path, **row.settings}
-        if tree and tree.path not in (None, path):
-            captured, point = str(tree.path), _mount_point(str(tree.path), tree.subdirectory)
-            is_usual = row.is_usual_for_root(captured) and (tree.subdirectory or "") == row.subdirectory
-            if is_usual and rules.may_be_root and rules.is_free(point):
-                # This is the compiler's default path for root, so leave the variable unset. If the image's user is
-                # not root after all, the compiler then uses that user's home.
-                path = captured
-                del layout.variables[row.env]
-            elif rules.may_mount_captured_path(point):
-                path = layout.variables[row.env] = captured
-            elif not is_kept:
-                layout.warnings.append(other_path_warning(row.name, captured, path))
-            if path == captured:
-                layout.mounts[point] = _mount_point(row.name, tree.subdirectory)
-        layout.trees.append(TreeAt(row.name, row.env, path))
+        site = rules.site_for(row, tree)
+        layout.warnings += [site.warning] if site.warning and not is_kept else []
+        if site.path:
+            layout.variables |= {**({row.env: site.path} if site.sets_variable else {}), **row.settings}
+            if tree and site.path != path:
+                layout.mounts[mount_point(site.path, tree.subdirectory)] = mount_point(row.name, tree.subdirectory)
+            layout.trees.append(TreeAt(row.name, row.env, site.path))
 
-    def _place_at_stated_path(self, row: KnownCache, rules: "_MountRules", layout: VolumeLayout) -> None:
+    def _place_at_stated_path(self, row: KnownCache, rules: MountRules, layout: VolumeLayout) -> None:
         """Handles a variable that the pod sets. Mounts over its directory only to deliver or to capture a tree."""
         tree = self.shipped.get(row.name)
         path = plain_path(stated_variable(rules.container, row.env))
         subdirectory = tree.subdirectory if tree else row.subdirectory
+        if path and (site := rules.site_elsewhere(tree, path)).path is None:
+            layout.warnings += filter(None, [site.warning])
+            return
         if path == usual_location(row.name):
             layout.trees.append(TreeAt(row.name, row.env, path))
-        elif not (tree or (self.is_for_build and row.inject == "always")):
+        elif not (tree or ((self.is_for_build or self.learns) and row.inject == "always")):
             return
-        elif path and "," not in path and rules.is_free(point := _mount_point(path, subdirectory)):
-            layout.mounts[point] = _mount_point(row.name, subdirectory)
+        elif not (tree or self.is_for_build) and row.name in _MAY_BE_BAKED:
+            layout.warnings.append(
+                f"{rules.container.get('name')} learns no {row.name} cache, as a mount at its {row.env} would hide "
+                f"what the image has there: unset the variable, or set it to {usual_location(row.name)}"
+            )
+            return
+        elif path and "," not in path and rules.is_free(point := mount_point(path, subdirectory)):
+            layout.mounts[point] = mount_point(row.name, subdirectory)
             layout.trees.append(TreeAt(row.name, row.env, path))
         else:
-            if tree:
+            if tree or self.learns:
                 why = f"its {row.env} is not a plain absolute path, or it mounts a volume there"
                 layout.warnings.append(f"{rules.container.get('name')} gets no {row.name} cache, as {why}")
             return
         layout.variables |= row.settings
 
-    def _place_headers(self, row: KnownCache, rules: "_MountRules", layout: VolumeLayout) -> None:
+    def _place_headers(self, row: KnownCache, rules: MountRules, layout: VolumeLayout, is_kept: bool) -> None:
         """Mounts all of TMPDIR in a build, so that TKM can read it. Other pods get only Inductor's subdirectory."""
         stated, tree = stated_variable(rules.container, row.env), self.shipped.get(row.name)
+        subdirectory = tree.subdirectory if tree else self.learns and not is_kept and f"torchinductor_{rules.user}"
         if self.is_for_build and stated is None:
             layout.variables[row.env], layout.mounts[BUILD_TMPDIR] = BUILD_TMPDIR, row.name
             layout.trees.append(TreeAt(row.name, row.env, BUILD_TMPDIR))
-        elif tree and re.fullmatch(r"torchinductor_[\w@.-]+", tree.subdirectory or ""):
+        elif re.fullmatch(r"torchinductor_[\w@.-]+", subdirectory or ""):
             path = "/tmp" if stated is None else plain_path(stated)
-            if path and "," not in path and rules.is_free(point := f"{path}/{tree.subdirectory}"):
-                layout.mounts[point] = f"{row.name}/{tree.subdirectory}"
+            if path and "," not in path and rules.is_free(point := f"{path}/{subdirectory}"):
+                layout.mounts[point] = f"{row.name}/{subdirectory}"
                 layout.trees.append(TreeAt(row.name, row.env, path))
 
 
 def warnings_about(tree: Tree, table: CacheTable) -> list[str]:
     """Returns the warnings about this tree that a labelled pod with no securityContext would get."""
-    return OtherCaches(table, shipped={tree.name: tree}).lay_out({}, {}, ()).warnings
-
-
-def _mount_point(path: str, subdirectory: str | None) -> str:
-    return f"{path}/{subdirectory}" if subdirectory else path
-
-
-@dataclass(frozen=True)
-class _MountRules:
-    """Decides where a container's spec allows a mount. Paths that come from a cache image are not trusted."""
-
-    spec: Json
-    container: Json
-
-    @property
-    def may_be_root(self) -> bool:
-        context = self._security_context
-        return not context.get("runAsUser") and not context.get("runAsNonRoot")
-
-    def is_free(self, point: str) -> bool:
-        """Returns True if the path is a valid mount point that conflicts with none of the container's own mounts."""
-        if not _PLAIN_PATH.fullmatch(point) or not {".", ".."}.isdisjoint(point.split("/")):
-            return False
-        volumes = {each.get("name"): each for each in self.spec.get("volumes") or ()}
-        for mount in self.container.get("volumeMounts") or ():
-            path, volume = posixpath.normpath(mount["mountPath"]), volumes.get(mount["name"], {})
-            is_read_only = mount.get("readOnly") or volume.keys() & {"configMap", "secret", "projected", "downwardAPI"}
-            if path == point or (is_read_only and point.startswith(f"{path}/")):
-                return False
-        return True
-
-    def may_mount_captured_path(self, point: str) -> bool:
-        """Returns True if it is safe to mount at a path that the image chose and the pod did not.
-
-        The container runtime creates missing parent directories as root, so other users cannot write to them.
-        """
-        parts = PurePosixPath(point).parts[1:]
-        if len(parts) < 2 or any(f"{point}/".startswith(f"/{each}/") for each in _SYSTEM_DIRECTORIES):
-            return False
-        is_root = self._security_context.get("runAsUser") == 0
-        return (is_root or not (parts[0] == "root" or (parts[0] == "tmp" and len(parts) > 2))) and self.is_free(point)
-
-    @property
-    def _security_context(self) -> Json:
-        return {**(self.spec.get("securityContext") or {}), **(self.container.get("securityContext") or {})}
+    site = MountRules({}, {}).site_for(table[tree.name], tree) if tree.name in table else None
+    return [site.warning] if site and site.warning else []
