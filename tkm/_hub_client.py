@@ -13,7 +13,7 @@ from tkm._common.errors import TkmError
 from tkm._common.text import printable
 from tkm._common.tls import client_context
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
-from tkm.api.hub import UPLOAD_HEADER, Grant, HitList, Offer, Upload
+from tkm.api.hub import SIZE_HEADER, Compared, Comparison, Grant, HitList, Offer, Verdict, Vote
 from tkm.oci.limits import Limits
 from tkm.oci.manifests import Descriptor, RawManifest
 from tkm.oci.network import read_limited
@@ -24,7 +24,9 @@ USUAL_TOKEN_FILE = Path("/var/run/secrets/tkm.io/hub/token")
 HUB_REPOSITORY = "hub.tkm.invalid/learned"
 """Stands for the hub where a repository's name is needed, since the hub's real address can change."""
 
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=60, total=900)
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=60, total=1800)
+_UPLOAD_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=600, total=1800)
+"""The hub answers only once it has checked and stored the entries."""
 
 
 class HubUnavailable(TkmError):
@@ -53,15 +55,23 @@ class HubClient:
         async with self.request(delivery, "POST", "v1", "offers", json=offer.to_json()) as response:
             return Grant.model_validate_json(await response.read())
 
-    async def upload(self, delivery: Delivery, upload: Upload, layer: Path) -> None:
+    async def upload(self, delivery: Delivery, layer: Path, unpacked_bytes: int) -> None:
         with await asyncio.to_thread(layer.open, "rb") as body:
-            headers = {UPLOAD_HEADER: upload.model_dump_json()}
-            async with self.request(delivery, "POST", "v1", "entries", headers, data=body):
+            headers = {SIZE_HEADER: str(unpacked_bytes)}
+            async with self.request(delivery, "POST", "v1", "entries", headers, data=body, timeout=_UPLOAD_TIMEOUT):
                 pass
 
     async def report_hits(self, delivery: Delivery, hits: HitList) -> None:
         async with self.request(delivery, "POST", "v1", "hits", json=hits.to_json()):
             pass
+
+    async def compare(self, delivery: Delivery, comparison: Comparison) -> Compared:
+        async with self.request(delivery, "POST", "v1", "comparisons", json=comparison.to_json()) as response:
+            return Compared.model_validate_json(await response.read())
+
+    async def vote(self, delivery: Delivery, vote: Vote) -> Verdict:
+        async with self.request(delivery, "POST", "v1", "votes", json=vote.to_json()) as response:
+            return Verdict.model_validate_json(await response.read())
 
     def repository(self, delivery: Delivery, limits: Limits) -> Repository:
         return _Segments(self, delivery, limits)

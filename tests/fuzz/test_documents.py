@@ -72,7 +72,7 @@ OFFER = {
         "target": {"backend": "cuda", "arch": "90", "warpSize": 32},
         "environment": "0" * 16,
     },
-    "keys": {"A": 1.5, "B": 0, "DENIED": 2},
+    "entries": {"A": {"seconds": 1.5}, "B": {"version": "1"}, "DENIED": {"seconds": 2}},
 }
 
 
@@ -81,9 +81,9 @@ def test_a_damaged_offer_is_a_bad_request_or_is_granted_to_one_node(tmp_path, bo
     with contextlib.suppress(web.HTTPBadRequest):
         offer, store = _parsed(Offer, body), CacheStore(tmp_path)
 
-        first, second = (store.grant(offer.partition, offer.keys, node, ["DENIED"]) for node in ("one", "two"))
+        first, second = (store.grant(offer, node, ["denied"]) for node in ("one", "two"))
 
-        assert offer.keys.keys() - {key for key in offer.keys if "DENIED" in key} <= set(first.wanted)
+        assert {key for key in offer.entries if "denied" not in key.casefold()} <= set(first.wanted)
         assert ("DENIED" in first.wanted, second.wanted, second.elsewhere) == (False, (), len(first.wanted))
-        assert 0 <= sum(offer.keys.values()) <= 86400 * MAX_KEYS
+        assert 0 <= sum(each.seconds for each in offer.entries.values()) <= 86400 * MAX_KEYS
         assert Offer.model_validate_json(json.dumps(offer.to_json(), allow_nan=False)) == offer

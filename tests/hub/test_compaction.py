@@ -22,10 +22,10 @@ def compacted(records, deny=(), max_bytes=1 << 40, expired_before=0, **last_hit)
     """Returns the records after the plan's rewrites, and the bytes that those wrote."""
     records, written = dict(records), 0
     for rewrite in plan(records, Usage(last_hit), Bounds(frozenset(deny), max_bytes, expired_before)):
-        old = [records.pop(name) for name in rewrite.names]
-        assert len({each.partition for each in old}) == 1
-        if entries := {key: entry for each in old for key, entry in each.entries.items() if key in rewrite.kept}:
-            records[rewrite.names[0]] = old[0].model_copy(update={"entries": entries})
+        old = {name: records.pop(name) for name in rewrite.kept}
+        assert len({each.partition for each in old.values()}) == 1
+        if entries := {key: old[name].entries[key] for name, keys in rewrite.kept.items() for key in keys}:
+            records[min(old)] = old[min(old)].model_copy(update={"entries": entries})
             written += sum(entry.size for entry in entries.values())
     return records, written
 
@@ -59,6 +59,11 @@ def test_denied_entries_go_and_a_full_cache_drops_its_oldest():
     records = {"a": record(0, {"old": (40, 1), "fxgraph/ab/denied-key/x": (1, 5)}), "b": record(1, {"new": (40, 3)})}
     records |= {"c": record(1, {"middle": (40, 2), "larger-than-the-cache": (101, 9)})}
     assert keys_of(compacted(records, ["denied-key"], max_bytes=100)[0]) == ["middle", "new"]
+
+
+def test_an_entry_that_is_larger_than_the_room_left_does_not_take_the_older_ones_with_it():
+    records = {"a": record(0, {"old": (10, 1), "older": (10, 0), "large": (70, 2), "new": (30, 3)})}
+    assert keys_of(compacted(records, max_bytes=100)[0]) == ["new", "old", "older"]
 
 
 def test_the_partitions_of_old_workload_images_go():

@@ -11,6 +11,7 @@ from yarl import URL
 
 from tkm._common.certificates import KeyPair, issue
 from tkm._common.errors import TkmError
+from tkm._config import cache_table
 from tkm._daemon.flags import PATH, command, flag, switch
 from tkm._daemon.run import Daemon, run
 from tkm.api.delivery import Hub
@@ -29,9 +30,8 @@ async def _serve(daemon: Daemon) -> None:
     except OSError as error:
         raise TkmError(f"cannot use {flags.data_dir} ({error.strerror}): name another --data-dir") from None
     address = URL.build(scheme="tls", host=flags.host, port=flags.port).raw_authority
-    publisher = Publisher(
-        stores, Hub(address=address, ca=authority.certificate.decode()), flags.pod_name, flags.durable
-    )
+    hub = Hub(address=address, ca=authority.certificate.decode())
+    publisher = Publisher(stores, hub, flags.pod_name, flags.durable, cache_table(daemon.config.caches))
     manager = Manager(daemon.client, probes=daemon.probes, metrics=daemon.metrics, registry=daemon.registry, grace=5)
     manager.add(publisher.controller)
     learnings = manager.informer(Learning)

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tkm.api.hub import Partition
-from tkm.caches.learnable import is_denied
-from tkm.hub.records import SegmentRecord, Usage
+from tkm.caches.learnable import denials_of
+from tkm.hub.records import EntryRecord, SegmentRecord, Usage
 
-MAX_SEGMENTS, MAX_PARTITIONS, MAX_ENTRIES = 8, 32, 100_000
+MAX_SEGMENTS, MAX_PARTITIONS, MAX_ENTRIES = 8, 256, 100_000
+_MOST_SPARE_SEGMENTS = 32
 _KEPT_SHARE = 0.9
 """A full cache drops more than it must, so that it does not rewrite a large segment for every new entry."""
 
@@ -16,8 +17,8 @@ _KEPT_SHARE = 0.9
 class Rewrite(NamedTuple):
     """Replaces some segments of one partition by a single one, or by none if no key is kept."""
 
-    names: list[str]
-    kept: set[str]
+    kept: dict[str, set[str]]
+    """The keys to keep of each segment, by the name of its record."""
 
 
 class Bounds(NamedTuple):
@@ -37,7 +38,7 @@ def plan(records: Mapping[str, SegmentRecord], usage: Usage, bounds: Bounds) -> 
         return sum(sizes[name] for name in group)
 
     # With only one segment for a partition, each new entry would rewrite all of that partition.
-    limit = max(MAX_SEGMENTS, 2 * len(groups))
+    limit = max(MAX_SEGMENTS, len(groups) + min(len(groups), _MOST_SPARE_SEGMENTS))
     while (count := sum(map(len, groups.values()))) > limit:
         crowded = max(groups.values(), key=len)
         crowded.sort(key=size_of, reverse=True)
@@ -49,10 +50,25 @@ def plan(records: Mapping[str, SegmentRecord], usage: Usage, bounds: Bounds) -> 
 
     every_group = [*(group for some in groups.values() for group in some), *([name] for name in kept if not kept[name])]
     return [
-        Rewrite(group, set().union(*(kept[name] for name in group)))
+        Rewrite({name: kept[name] for name in group})
         for group in every_group
         if len(group) > 1 or len(kept[group[0]]) < len(records[group[0]].entries)
     ]
+
+
+def current_entries(
+    records: Mapping[str, SegmentRecord], usage: Usage
+) -> dict[tuple[Partition, str], tuple[str, EntryRecord]]:
+    """Returns the newest version of each entry, with the name of its record."""
+    current: dict[tuple[Partition, str], tuple[str, EntryRecord]] = {}
+    for name, record in records.items():
+        for key, entry in record.entries.items():
+            known = current.get((record.partition, key))
+            if not (known and known[1].learned_at >= entry.learned_at) and not usage.was_replaced(
+                record.partition, entry
+            ):
+                current[record.partition, key] = name, entry
+    return current
 
 
 def _entries_to_keep(records: Mapping[str, SegmentRecord], usage: Usage, bounds: Bounds) -> dict[str, set[str]]:
@@ -61,11 +77,10 @@ def _entries_to_keep(records: Mapping[str, SegmentRecord], usage: Usage, bounds:
     newest_first = sorted(
         (
             (used_at, key, entry.size, name)
-            for name, record in records.items()
-            for key, entry in record.entries.items()
-            if (used_at := usage.last_use(record.partition, key, entry)) >= expired_before
+            for (partition, key), (name, entry) in current_entries(records, usage).items()
+            if (used_at := usage.last_use(partition, key, entry))[0] >= expired_before
             and entry.size <= max_bytes
-            and not (deny and is_denied(key, deny))
+            and not denials_of(key, deny)
         ),
         reverse=True,
     )
@@ -76,7 +91,11 @@ def _entries_to_keep(records: Mapping[str, SegmentRecord], usage: Usage, bounds:
     for _, key, size, name in newest_first:
         if not kept[name] and len(partitions | {records[name].partition}) > MAX_PARTITIONS:
             continue
-        if (bytes_left := bytes_left - size) < 0 or (entries_left := entries_left - 1) < 0:
+        if size > bytes_left and (size > max_bytes * (1 - share) and partitions):
+            continue  # One large entry must not take all the older ones with it.
+        if (bytes_left := bytes_left - size) < 0 and partitions:
+            break
+        if (entries_left := entries_left - 1) < 0:
             break
         if not kept[name]:
             partitions.add(records[name].partition)

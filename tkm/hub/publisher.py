@@ -8,8 +8,11 @@ from dataclasses import dataclass, field
 from tkm._common.errors import TkmError
 from tkm._common.rates import TokenBucket
 from tkm.api.delivery import Hub, Segment
+from tkm.api.hub import Partition
 from tkm.api.learning import LearningSpec, LearningStatus
 from tkm.api.learning import TritonKernelCacheLearning as Learning
+from tkm.caches.kinds import CacheTable
+from tkm.caches.learnable import WORKLOAD_SCOPES, denials_of
 from tkm.hub import compaction
 from tkm.hub.export import Export, export
 from tkm.hub.records import SegmentRecord
@@ -20,19 +23,22 @@ from tkm.runtime import Backoff, Context, Controller, Requeue, Trigger
 
 _BATCH_SECONDS, _LONGEST_PAUSE = 1.0, 600.0
 _RANK_SECONDS = 30
-"""vLLM's ranks are published once no new one has come for this long, so that a group seldom starts half warm."""
+"""What a gang's ranks teach is published once nothing new has come for this long, so that the next gang gets it all."""
+_NODES_PER_TOKEN = 500
 
 
 @dataclass
 class _Pacing:
     publications: TokenBucket = field(default_factory=lambda: TokenBucket(per_second=1 / 60, burst=30))
-    """Every list of segments is sent to every node, so steady learning is published only once a minute."""
+    """Every list of segments is sent to every node, so in a large fleet steady learning is published once a minute."""
     exports: TokenBucket = field(default_factory=lambda: TokenBucket(per_second=1 / 300, burst=3))
     exported: Export | None = None
+    exported_entries: set[tuple[Partition, str, str]] = field(default_factory=set)
 
 
 class Publisher:
-    def __init__(self, stores: Stores, hub: Hub, pod: str | None, durable: bool) -> None:
+    def __init__(self, stores: Stores, hub: Hub, pod: str | None, durable: bool, table: CacheTable) -> None:
+        self._table = table
         self._stores, self._hub, self._pod, self._durable = stores, hub, pod, durable
         self._pacing: dict[Key, _Pacing] = {}
         self.changed = Trigger()
@@ -50,12 +56,12 @@ class Publisher:
         segments = listed.segments if listed and listed.hub.ca == self._hub.ca else ()
         ready, pause = _ready_to_publish(store.records, segments)
         has_news = listed and listed.hub == self._hub and _segments(ready) != segments
-        if has_news and (wait := pacing.publications.take()):
+        if has_news and (wait := pacing.publications.take(min(len(spec.readers) / _NODES_PER_TOKEN, 1))):
             return Requeue(after=wait)
         try:
             segments = _segments(ready := await _compact(store, ready, spec))
             if spec.export:
-                pause = min(pause, await _export_if_due(store, ready, pacing))
+                pause = min(pause, await _export_if_due(store, ready, pacing, self._table))
             store.sweep(spec.max_bytes, pacing.exported.blobs if pacing.exported else ())
         except (OSError, TkmError) as error:
             store.problem, pause = f"the hub cannot merge segments: {getattr(error, 'strerror', None) or error}", 10
@@ -68,6 +74,7 @@ class Publisher:
             durable=self._durable,
             problem=store.problem,
             repeated_seconds=round(store.usage.repeated_seconds, 1),
+            unmatched_denials=tuple(sorted(set(spec.deny) - store.usage.matched_denials)),
             exported=pacing.exported.digest if spec.export and pacing.exported else None,
             segments=segments,
         )
@@ -82,8 +89,15 @@ class Publisher:
 def _ready_to_publish(
     records: Mapping[str, SegmentRecord], listed: tuple[Segment, ...]
 ) -> tuple[dict[str, SegmentRecord], float]:
-    """Leaves out the new ranks of vLLM that may yet be joined by others, and also returns how long to wait for them."""
-    new = {name: each for name, each in records.items() if each.partition.tree == "vllm" and each.segment not in listed}
+    """Leaves out what a gang has taught while its other ranks may yet follow. Also returns how long to wait."""
+    new = {
+        name: each
+        for name, each in records.items()
+        if each.source
+        and each.source.is_of_gang
+        and each.partition.scope in WORKLOAD_SCOPES
+        and each.segment not in listed
+    }
     times = [entry.learned_at for record in new.values() if not record.replaces for entry in record.entries.values()]
     if times and (wait := min(max(times) + _RANK_SECONDS, min(times) + 10 * _RANK_SECONDS) - time.time()) > 0:
         return {name: each for name, each in records.items() if name not in new or each.replaces}, wait
@@ -93,6 +107,9 @@ def _ready_to_publish(
 async def _compact(store: CacheStore, ready: dict[str, SegmentRecord], spec: LearningSpec) -> dict[str, SegmentRecord]:
     """Uploads that arrive during a merge wait for the next round, so the result never has too many segments."""
     bounds = compaction.Bounds(frozenset(spec.deny), spec.max_bytes, time.time() - spec.expire_seconds)
+    keys = (key for record in ready.values() for key in record.entries) if spec.deny else ()
+    matched = await asyncio.to_thread(lambda: {each for key in keys for each in denials_of(key, bounds.deny)})
+    store.usage.matched_denials = (store.usage.matched_denials | matched) & bounds.deny
     for rewrite in await asyncio.to_thread(compaction.plan, ready, store.usage, bounds):
         await store.rewrite(rewrite)
         store.problem = None
@@ -100,12 +117,21 @@ async def _compact(store: CacheStore, ready: dict[str, SegmentRecord], spec: Lea
     return {name: record for name, record in store.records.items() if name in ready or record.replaces}
 
 
-async def _export_if_due(store: CacheStore, ready: Mapping[str, SegmentRecord], pacing: _Pacing) -> float:
+async def _export_if_due(
+    store: CacheStore, ready: Mapping[str, SegmentRecord], pacing: _Pacing, table: CacheTable
+) -> float:
     """Returns the seconds until an export that is needed may be made."""
     if not (pacing.exported and pacing.exported.of_segments == {each.segment.digest for each in ready.values()}):
-        if ready and (wait := pacing.exports.take()):
+        entries = {
+            (each.partition, key, entry.origin.version)
+            for each in ready.values()
+            for key, entry in each.entries.items()
+        }
+        # Code that was withdrawn or replaced must not be served for another five minutes.
+        if pacing.exported and pacing.exported_entries <= entries and (wait := pacing.exports.take()):
             return wait
-        pacing.exported = await export(store, list(ready.values()))
+        pacing.exported = await export(store, list(ready.values()), table)
+        pacing.exported_entries = entries
     return _LONGEST_PAUSE
 
 

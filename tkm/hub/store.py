@@ -15,21 +15,21 @@ from pydantic import TypeAdapter
 
 from tkm._common.errors import TkmError
 from tkm._common.files import remove_tree, write_atomically
-from tkm._common.text import printable
 from tkm.api.delivery import Segment
-from tkm.api.hub import GRANT_SECONDS, MAX_ENTRY_BYTES, Grant, Partition
-from tkm.caches.kind import BadCache, Entry
-from tkm.caches.kinds import KINDS, CacheTable
-from tkm.caches.learnable import ORIGINS_FILE, Origin, encode_origins, is_denied, key_of, read_origins, whole_entries
-from tkm.caches.local import LocalTree, Source
-from tkm.hub.compaction import Rewrite
+from tkm.api.hub import GRANT_SECONDS, Grant, Offer, Partition, Source
+from tkm.api.report import Nearest
+from tkm.caches.learnable import denials_of, files_by_key
+from tkm.caches.origins import Origin
+from tkm.hub.compaction import Rewrite, current_entries
 from tkm.hub.records import EntryRecord, SegmentRecord, Usage
-from tkm.images.push import Packing, push_index, push_trees
+from tkm.hub.segments import pack_segment, whole_entries
+from tkm.images.push import push_index
 from tkm.kube import Logger
 from tkm.oci.layout import Layout
 from tkm.oci.limits import Limits
 from tkm.oci.reference import Reference
 from tkm.oci.unpack import Unpacker
+from tkm.pods.workloads import Factors, differences
 
 _REPLACED_SECONDS = 3600
 """Agents may still ask for a replaced segment, until the operator has updated the Delivery."""
@@ -44,7 +44,7 @@ class CacheStore:
         """Loads the directory's records with blocking I/O."""
         self.directory, self._lock = directory, asyncio.Lock()
         self.records: dict[str, SegmentRecord] = {}
-        self._keys = defaultdict[Partition, set[str]](set)
+        self._current = defaultdict[Partition, dict[str, Origin]](dict)
         self._grants: dict[tuple[Partition, str], tuple[str, float]] = {}
         self.problem: str | None = None
         """Why the last write failed, if it did."""
@@ -68,14 +68,25 @@ class CacheStore:
     def layout(self) -> Layout:
         return Layout(Reference("", str(self.directory / "layout")), Limits())
 
-    def note_hits(self, environment: str, keys: Iterable[str]) -> None:
-        known = [key for key in keys if any(key in some for some in self._keys.values())]
-        if any(partition.environment == environment for partition in self._keys):
-            known.append(environment)
+    def note_hits(self, keys: Iterable[str]) -> None:
+        environments = {partition.environment for partition in self._current}
+        known = (key for key in keys if key in environments or any(key in some for some in self._current.values()))
         self.usage.last_hit.update(dict.fromkeys(known, time.time()))
+
+    def nearest(self, factors: Factors) -> Nearest | None:
+        """Of the known workloads that differ in the fewest factors, returns the one that taught last."""
+        newest_first = sorted(self.records.values(), key=lambda record: -record.segment.learned_at)
+        found = (
+            Nearest(pod=source.pod, image=source.image, differences=tuple(differences(factors, source.factors)[:12]))
+            for source in filter(None, (record.source for record in newest_first))
+            if source.factors
+        )
+        return min(found, key=lambda each: len(each.differences), default=None)
 
     async def save_usage(self, expired_before: float) -> None:
         self.usage.last_hit = {key: at for key, at in self.usage.last_hit.items() if at >= expired_before}
+        live = {f"{record.partition.tree}/{record.partition.environment}" for record in self.records.values()}
+        self.usage.replaced_until = {key: at for key, at in self.usage.replaced_until.items() if key in live}
         if (content := _USAGE.dump_json(self.usage)) != self._saved_usage:
             await asyncio.to_thread(write_atomically, self.directory / "usage.json", content)
             self._saved_usage = content
@@ -83,17 +94,24 @@ class CacheStore:
     def blob(self, digest: str) -> Path:
         return self.directory / "layout/blobs" / digest.replace(":", "/")
 
-    def grant(self, partition: Partition, keys: Iterable[str], node: str, deny: Collection[str]) -> Grant:
+    def grant(self, offer: Offer, node: str, deny: Collection[str]) -> Grant:
         """Gives each new key to the first node that offers it, so that many replicas upload it only once."""
-        now = time.monotonic()
+        now, partition = time.monotonic(), offer.partition
         while self._grants and self._grants[oldest := next(iter(self._grants))][1] <= now:
             del self._grants[oldest]
-        known = self._keys.get(partition, ())
-        new = [key for key in keys if key not in known and not is_denied(key, deny)]
+        if offer.replaces_until > self.usage.replaced_until.get(name := f"{partition.tree}/{partition.environment}", 0):
+            self.usage.replaced_until[name] = min(offer.replaces_until, time.time())
+            self._forget(())
+        new = [key for key, origin in offer.entries.items() if self._wants(partition, key, origin, deny)]
         wanted = [
             key for key in new if self._grants.setdefault((partition, key), (node, now + GRANT_SECONDS))[0] == node
         ]
         return Grant(wanted=tuple(wanted), elsewhere=len(new) - len(wanted))
+
+    def _wants(self, partition: Partition, key: str, origin: Origin, deny: Collection[str]) -> bool:
+        self.usage.matched_denials |= (denials := denials_of(key, deny))
+        is_stale = self.usage.was_replaced(partition, EntryRecord(0, 0, origin))
+        return not denials and not is_stale and origin.replaces(self._current.get(partition, {}).get(key))
 
     @contextlib.asynccontextmanager
     async def scratch(self) -> AsyncIterator[Path]:
@@ -103,40 +121,42 @@ class CacheStore:
         finally:
             await asyncio.to_thread(remove_tree, directory)
 
-    async def add(self, partition: Partition, root: Path, deny: Collection[str], node: str) -> int:
-        """Stores the whole entries in `root` that the cache lacks as a new segment, and returns their number."""
-        found = await asyncio.to_thread(whole_entries, partition.tree, root)
-        origins = await asyncio.to_thread(read_origins, root)
+    async def add(
+        self, partition: Partition, source: Source | None, root: Path, deny: Collection[str], node: str
+    ) -> int:
+        """Stores the whole entries in `root` that the cache wants as a new segment, and returns their number."""
+        found = await asyncio.to_thread(whole_entries, partition, root)
         async with self._lock:
+            now = time.time()
             entries = {
-                key: EntryRecord(entry.size, time.time(), _sent_by(node, origins.get(key, Origin())))
-                for key, entry in found.items()
-                if key not in self._keys.get(partition, ())
-                and not is_denied(key, deny)
-                and entry.size <= MAX_ENTRY_BYTES
-                and (partition.environment or entry.portable_to == partition.target)
+                # An origin that already names a node and a time comes from a refill.
+                key: EntryRecord(size, now, replace(each, node=each.node or node, learned_at=each.learned_at or now))
+                for key, (size, each) in found.items()
+                if self._wants(partition, key, each, deny)
             }
             if entries:
-                self._remember(*await self._write_segment(partition, root, entries, ()))
+                self._remember(*await self._write_segment(partition, source, root, entries, ()))
+            for key in found:
+                self._grants.pop((partition, key), None)
         return len(entries)
 
     async def rewrite(self, rewrite: Rewrite) -> None:
-        """Only one rewrite may run at a time. Uploads continue meanwhile, since they only add other keys."""
-        old = [self.records[name] for name in rewrite.names]
-        entries, written = dict[str, EntryRecord](), None
+        """Only one rewrite may run at a time. Uploads continue meanwhile, since they only add newer entries."""
+        old = sorted(rewrite.kept, key=lambda name: self.records[name].segment.learned_at)
+        entries, written, newest = dict[str, EntryRecord](), None, self.records[old[-1]]
         async with self.scratch() as root:
-            for record in (each for each in old if not rewrite.kept.isdisjoint(each.entries)):
+            for record, keys in ((self.records[name], rewrite.kept[name]) for name in old if rewrite.kept[name]):
                 try:
-                    await asyncio.to_thread(self.unpack, record, root)
+                    await asyncio.to_thread(self.unpack, record, root, keys)
                 except (TkmError, FileNotFoundError) as error:
                     _log.warning("dropping a damaged segment", digest=record.segment.digest, error=error)
                 else:
-                    entries |= {key: entry for key, entry in record.entries.items() if key in rewrite.kept}
+                    entries |= {key: record.entries[key] for key in keys}
             if entries:
-                written = await self._write_segment(old[0].partition, root, entries, tuple(rewrite.names))
-        self._forget(rewrite.names)
+                written = await self._write_segment(newest.partition, newest.source, root, entries, tuple(old))
         if written:
-            self._remember(*written)
+            self.records[written[0]] = written[1]
+        self._forget(old)
 
     async def drop_damaged_segments(self) -> None:
         """Their keys can then be learned again. Only a layer that is new or has changed on disk is read."""
@@ -172,36 +192,52 @@ class CacheStore:
                 kept += status.st_size
         return kept > 0
 
-    def unpack(self, record: SegmentRecord, root: Path) -> None:
+    def unpack(self, record: SegmentRecord, root: Path, keys: Collection[str] | None = None) -> None:
+        """Adds the files of the segment's entries to `root`, or only those of `keys`."""
         variant = record.segment.variant
         with (
             tempfile.TemporaryDirectory(dir=self.directory / "scratch") as own,
             self.blob(variant.layers[0].digest).open("rb") as layer,
         ):
-            (unpacker := Unpacker(Path(own), variant.prefix, Limits())).apply(layer)
-            for path in unpacker.sizes():
+            (unpacker := Unpacker(Path(own), variant.prefix, Limits(), keep_mtimes=True)).apply(layer)
+            files = files_by_key(record.entries, unpacker.sizes())
+            for path in (path for key, paths in files.items() if keys is None or key in keys for path in paths):
                 # One pod may have written a file where another wrote a directory.
                 with contextlib.suppress(FileExistsError, IsADirectoryError, NotADirectoryError):
                     (root / path).parent.mkdir(parents=True, exist_ok=True)
                     os.replace(Path(own, path), root / path)
 
     async def _write_segment(
-        self, partition: Partition, root: Path, entries: Mapping[str, EntryRecord], replaces: tuple[str, ...]
+        self,
+        partition: Partition,
+        source: Source | None,
+        root: Path,
+        entries: Mapping[str, EntryRecord],
+        replaces: tuple[str, ...],
     ) -> tuple[str, SegmentRecord]:
-        tree = await asyncio.to_thread(_tree_of, partition, root, entries)
-        layout = self.layout
-        (packed,) = await push_trees(layout, [tree], Packing())
+        layout, origins = self.layout, {key: entry.origin for key, entry in entries.items()}
+        async with self.scratch() as scratch:
+            packed = await pack_segment(layout, partition, source, root, origins, scratch / "layer")
         index = await push_index(layout, [packed])
         (child,) = index.parsed.manifests or ()
         config = (await layout.manifest(child.digest)).parsed.config
         assert config is not None
         record = SegmentRecord(
             segment=Segment(
-                digest=index.digest, variant=packed.variant, environment=partition.environment, entries=len(entries)
+                digest=index.digest,
+                variant=packed.variant,
+                environment=partition.environment,
+                scope=partition.scope,
+                expected_for=source.expected_for if source else None,
+                workload=source.workload if source else None,
+                location=source.location if source else "",
+                learned_at=max(origin.learned_at for origin in origins.values()),
+                entries=len(entries),
             ),
             partition=partition,
             blobs=(index.digest, child.digest, config.digest, *packed.digests),
             entries=entries,
+            source=source,
             replaces=replaces,
         )
         await asyncio.to_thread(self._save, name := os.urandom(8).hex(), record)
@@ -217,7 +253,7 @@ class CacheStore:
 
     def _remember(self, name: str, record: SegmentRecord) -> None:
         self.records[name] = record
-        self._keys[record.partition].update(record.entries)
+        self._current[record.partition].update({key: entry.origin for key, entry in record.entries.items()})
 
     def _forget(self, names: Iterable[str]) -> None:
         for name in names:
@@ -226,33 +262,9 @@ class CacheStore:
                 for digest in record.blobs:
                     with contextlib.suppress(FileNotFoundError):
                         os.utime(self.blob(digest))  # `sweep` counts from this time.
-        self._keys.clear()
-        for record in self.records.values():
-            self._keys[record.partition].update(record.entries)
-
-
-def _sent_by(node: str, origin: Origin) -> Origin:
-    """An origin that already names a node comes from a refill."""
-    return replace(origin, node=origin.node or node)
-
-
-def _tree_of(partition: Partition, root: Path, wanted: Mapping[str, EntryRecord]) -> LocalTree:
-    name, kind = partition.tree, KINDS[partition.tree]
-    entries = [
-        replace(
-            entry,
-            files=files,
-            version=entry.version and printable(entry.version, 64),
-            cuda_major=entry.cuda_major and min(entry.cuda_major, 99),
-        )
-        for entry in kind.scan(root).entries
-        if (files := [path for path in entry.files if key_of(name, path) in wanted])
-    ]
-    if (root / ORIGINS_FILE).is_dir():
-        raise BadCache(f"{ORIGINS_FILE} must be a file")
-    write_atomically(root / ORIGINS_FILE, encode_origins({key: each.origin for key, each in wanted.items()}))
-    origins = Entry("support", "origins", [ORIGINS_FILE])
-    return LocalTree(Source(name, kind, CacheTable()[name].env, root), partition.target, [*entries, origins])
+        self._current.clear()
+        for (partition, key), (_, entry) in current_entries(self.records, self.usage).items():
+            self._current[partition][key] = entry.origin
 
 
 def _sync(*paths: Path) -> None:
