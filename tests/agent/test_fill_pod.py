@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tkm.agent.fill.pod import FillPod
+from tkm.agent.fill.pod import fill_requests
+from tkm.agent.pod import NodePod
 from tkm.agent.volumes.request import BadRequest
 
 VOLUMES = [{"name": "plain", "emptyDir": {}}, {"name": "shm", "emptyDir": {"medium": "Memory"}}, {"name": "claim"}]
@@ -14,7 +15,9 @@ VOLUMES = [{"name": "plain", "emptyDir": {}}, {"name": "shm", "emptyDir": {"medi
 def requests(annotation, **spec):
     text = annotation if isinstance(annotation, str) else json.dumps(annotation)
     metadata = {"name": "p", "namespace": "n", "uid": "u", "annotations": {"tkm.io/fill-volumes": text}}
-    return FillPod.model_validate({"metadata": metadata, "spec": {"volumes": VOLUMES, **spec}}).requests(Path("/k"))
+    return fill_requests(
+        NodePod.model_validate({"metadata": metadata, "spec": {"volumes": VOLUMES, **spec}}), Path("/k")
+    )
 
 
 def limited(*sizes):
@@ -72,6 +75,7 @@ def test_copies_get_half_of_the_lowest_limit(spec, room):
 )
 def test_a_pod_has_ended_once_no_container_will_run_again(policy, exit_codes, has_ended):
     states = [{"running": {}} if code is None else {"terminated": {"exitCode": code}} for code in exit_codes]
-    status = {"containerStatuses": [{"name": "c", "state": state} for state in states]}
-    pod = FillPod.model_validate({"metadata": {}, "spec": {"restartPolicy": policy}, "status": status})
+    status = {"containerStatuses": [{"name": f"c{at}", "state": state} for at, state in enumerate(states)]}
+    spec = {"restartPolicy": policy, "containers": [{"name": f"c{at}"} for at in range(len(states))]}
+    pod = NodePod.model_validate({"metadata": {}, "spec": spec, "status": status})
     assert pod.has_ended is has_ended

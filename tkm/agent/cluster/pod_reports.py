@@ -21,7 +21,13 @@ _RELEASED_KEPT = 1000
 
 
 class PodReports:
-    def __init__(self, node: str, live: Callable[[], Iterable[MonitoredVolume]]) -> None:
+    def __init__(
+        self, node: str, live: Callable[[], Iterable[MonitoredVolume]], is_spooled: Callable[[str], bool]
+    ) -> None:
+        """`is_spooled` says whether entries of the pod with that UID are still on their way to the hub."""
+        self._is_spooled = is_spooled
+        self._unpublished: set[Key] = set()
+        """The pods that have ended before all their entries were published."""
         self._node, self._live, self._trigger = node, live, Trigger()
         self._labels = {"tkm.io/node": bounded_name(node, 63)}
         self._released: OrderedDict[Key, list[MonitoredVolume]] = OrderedDict()
@@ -46,6 +52,11 @@ class PodReports:
     def catch_up(self) -> None:
         """Queues the reports of the pods whose volumes changed before the controller started."""
         for key in {*self._released, *(_key(each) for each in self._live() if each.volume.pod_uid)}:
+            self._trigger.fire(key)
+
+    def note_publication(self) -> None:
+        for key in [key for key in self._unpublished if not self._is_spooled(key.name)]:
+            self._unpublished.remove(key)
             self._trigger.fire(key)
 
     async def _reconcile(self, stored: Report, ctx: Context) -> None:
@@ -76,10 +87,20 @@ class PodReports:
         elif stored and stored.status.active:  # The volumes were removed while no agent was running.
             with contextlib.suppress(NotFound):
                 await ctx.client.patch(stored, {"status": {"active": False}})
+        elif stored and any(volume.unpublished for volume in stored.status.volumes):
+            await self._report_once_published(stored, ctx)
         if not live:
             self._written.pop(key, None)
         if self._released.get(key) == released:
             del self._released[key]
+
+    async def _report_once_published(self, stored: Report, ctx: Context) -> None:
+        if self._is_spooled(stored.key.name):
+            self._unpublished.add(stored.key)
+        else:
+            with contextlib.suppress(NotFound):
+                volumes = [volume.to_json() | {"unpublished": False} for volume in stored.status.volumes]
+                await ctx.client.patch(stored, {"status": {"volumes": volumes}})
 
 
 def pod_report(node: str, before: PodReport | None, monitored: Sequence[MonitoredVolume]) -> PodReport:
@@ -92,6 +113,8 @@ def pod_report(node: str, before: PodReport | None, monitored: Sequence[Monitore
         if each.was_never_seen:
             so_far = volumes[name].compilations.model_copy(update={"incomplete": True})
             volumes[name] = volumes[name].model_copy(update={"compilations": so_far})
+    containers = {each.name: each for each in (before.containers if before else ())}
+    containers |= {each.container.name: each.container for each in monitored if each.container}
     compiled = sum(volume.compilations.compiled for volume in volumes.values())
     # A cold pod already has a ColdStart Event. A warm pod gets one CacheMiss Event, when it stops compiling.
     has_misses = compiled > 0 and any(volume.state == "Warm" for volume in volumes.values())
@@ -103,6 +126,7 @@ def pod_report(node: str, before: PodReport | None, monitored: Sequence[Monitore
         compiled=compiled,
         announced=bool(before and before.announced) or (has_misses and stopped_compiling),
         volumes=tuple(volumes[name] for name in sorted(volumes)),
+        containers=tuple(containers[name] for name in sorted(containers)),
     )
 
 

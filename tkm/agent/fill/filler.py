@@ -10,12 +10,13 @@ from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
 from tkm._common.errors import TkmError
 from tkm._common.waiting import cancel_all
-from tkm.agent.fill.pod import FillPod
+from tkm.agent.fill.pod import fill_requests
+from tkm.agent.pod import NodePod
 from tkm.agent.volumes.empty_dirs import ready_since_ns
 from tkm.agent.volumes.manager import Busy, RetryLater, VolumeManager
 from tkm.agent.volumes.request import BadRequest, VolumeRequest
-from tkm.api.names import FILL_ANNOTATION, FILL_LABEL
-from tkm.informers import Change, Informer, Scope
+from tkm.api.names import FILL_ANNOTATION
+from tkm.informers import Change, Informer
 from tkm.kube import Logger
 from tkm.runtime import Recorder
 
@@ -26,12 +27,8 @@ _RETRY_PAUSES = (2, 4, 8, 16, *(30,) * 19, 0)
 _log = Logger("tkm.agent")
 
 
-def scope_of_fill_pods(node_name: str) -> Scope:
-    return Scope(labels={FILL_LABEL: "true"}, fields={"spec.nodeName": node_name})
-
-
 class Filler:
-    def __init__(self, pods: Informer[FillPod], kubelet_dir: Path, volumes: VolumeManager, recorder: Recorder) -> None:
+    def __init__(self, pods: Informer[NodePod], kubelet_dir: Path, volumes: VolumeManager, recorder: Recorder) -> None:
         self._pods, self._kubelet_dir, self._volumes, self._recorder = pods, kubelet_dir, volumes, recorder
         self._ended: dict[str, asyncio.Event] = {}
         """For each pod that is being served, by its UID."""
@@ -45,9 +42,9 @@ class Filler:
             unsubscribe()
             await cancel_all(self._tasks)
 
-    def _on_change(self, change: Change[FillPod]) -> None:
+    def _on_change(self, change: Change[NodePod]) -> None:
         old, new = change.old, change.new
-        is_live = new is not None and not new.has_ended
+        is_live = new is not None and new.is_filled and not new.has_ended
         if old and not (new and is_live and new.metadata.uid == old.metadata.uid):
             self._ended.pop(old.metadata.uid, asyncio.Event()).set()
         if new and is_live and new.metadata.uid not in self._ended:
@@ -55,9 +52,9 @@ class Filler:
             self._tasks.add(task := asyncio.create_task(self._serve(new, ended)))
             task.add_done_callback(self._tasks.discard)
 
-    async def _serve(self, pod: FillPod, ended: asyncio.Event) -> None:
+    async def _serve(self, pod: NodePod, ended: asyncio.Event) -> None:
         try:
-            requests = pod.requests(self._kubelet_dir)
+            requests = fill_requests(pod, self._kubelet_dir)
         except BadRequest as error:
             note = f"starting without a cache, because the annotation {FILL_ANNOTATION} is invalid: {error}"
             self._recorder.event(pod, "ColdStart", note, warning=True)

@@ -26,7 +26,7 @@ from tkm.agent.volumes.selection import (
     why_passed_over,
 )
 from tkm.api.core import Pod
-from tkm.api.delivery import Revision
+from tkm.api.delivery import Revision, why_for_other_image
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
 from tkm.api.names import GPU_ANNOTATION
 from tkm.api.revision_choice import RevisionChoice
@@ -106,7 +106,7 @@ class ContentResolver:
             choice = await self._choice_for(request, delivery)
             revision = choice.among(candidates) or revision
             fallback_cause = why_passed_over(candidates, choice, revision)
-        selection = await self._select(request, revision)
+        selection = await self._select(request, revision, choice)
         refs = [TreeRef(delivery, revision, variant) for variant in selection.variants]
         with contextlib.ExitStack() as pins:
             pins.enter_context(self._store.pinned([ref.key for ref in refs]))
@@ -117,7 +117,7 @@ class ContentResolver:
                 keeps_waiting = isinstance(error, StillPulling) and not wait.is_last_call
                 if fixed_digest or request.required or keeps_waiting:
                     raise
-                if not (refs := await self._newest_stored(request, delivery)):
+                if not (refs := await self._newest_stored(request, delivery, choice)):
                     raise
                 pins.enter_context(self._store.pinned([ref.key for ref in refs]))
                 layers = await self._layers(request, refs, mount_path, deadline)
@@ -147,7 +147,7 @@ class ContentResolver:
 
     async def _choice_for(self, request: VolumeRequest, delivery: Delivery) -> RevisionChoice:
         images = request.attributes.get("images", "").split(",")
-        # For the current revision, the images only decide a warning, which is not worth a wait for the API server.
+        # While the API server is down, the pod's image is unknown, and only a choice of revisions is worth a wait.
         compared = delivery.spec.revisions[0 if self._delivery_cache.is_reachable else 1 :]
         if "images" not in request.attributes and any(each.built_for for each in compared):
             with contextlib.suppress(Unavailable):
@@ -159,12 +159,15 @@ class ContentResolver:
         bounded = tuple(image[:512] for image in images[:_IMAGES_COMPARED] if image)
         return RevisionChoice(images=bounded, gpus=host.gpus, cpu=host.cpu)
 
-    async def _select(self, request: VolumeRequest, revision: Revision) -> Selection:
+    async def _select(self, request: VolumeRequest, revision: Revision, choice: RevisionChoice | None) -> Selection:
         require_some_tree(request, revision)
         try:
-            return select_trees(request, revision, await self._host_for(request))
+            selection = select_trees(request, revision, await self._host_for(request))
         except NoFit as error:
             raise self._inventory.failure or error from None
+        if why := choice and why_for_other_image(selection.variants, choice.images):
+            raise Unavailable("OtherImage", why)
+        return selection
 
     async def _host_for(self, request: VolumeRequest) -> Host:
         """Returns this node's hardware, with only the GPU that the pod names, if it names one."""
@@ -203,11 +206,13 @@ class ContentResolver:
         except OSError as error:
             raise StoreFailed(error) from None
 
-    async def _newest_stored(self, request: VolumeRequest, delivery: Delivery) -> list[TreeRef]:
+    async def _newest_stored(
+        self, request: VolumeRequest, delivery: Delivery, choice: RevisionChoice | None
+    ) -> list[TreeRef]:
         """Returns the volume's trees from the newest revision that needs no pull, or an empty list."""
         for revision in delivery.spec.revisions:
             with contextlib.suppress(TkmError):
-                selection = await self._select(request, revision)
+                selection = await self._select(request, revision, choice)
                 refs = [TreeRef(delivery, revision, variant) for variant in selection.variants]
                 if all(self._store.get(ref.key) for ref in refs):
                     return refs

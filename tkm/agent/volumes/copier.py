@@ -1,7 +1,7 @@
 """Copies a cache into a directory that a pod may already be using. All I/O blocks.
 
 The agent is root, and the pod can put links anywhere in that directory at any moment. So the copier works only by
-descriptors: it follows no symlink, writes only to files that it has just created, and replaces nothing.
+descriptors: it follows no symlink, writes only to files that it has just created, and changes none in place.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import contextlib
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -62,33 +62,76 @@ class Copier:
         """The bytes of disk that the copy takes."""
         return sum(map(_size_of, self._root.values()))
 
+    @property
+    def times(self) -> set[int]:
+        return set(_times_in(self._root))
+
+    def has(self, path: str) -> bool:
+        found: _File | _Directory | None = self._root
+        for name in path.split("/"):
+            found = found.get(name) if isinstance(found, dict) else None
+        return found is not None
+
     def leave_out_existing(self, target: Path) -> None:
         with _opened(target) as root:
             _drop_existing(self._root, root)
 
-    def copy_into(self, target: Path, not_after_ns: int, may_mix: bool = False) -> bool:
+    def copy_into(self, target: Path, not_after_ns: int) -> bool:
         """Copies the files, and returns False if the pod had already created any of their paths.
 
         Each entry of `target` is written in a staging directory and then renamed, so the pod never sees a part of one.
         No file gets a time after `not_after_ns`, because the scan for misses takes a newer file to be the pod's.
-        The files of one directory usually belong together, so without `may_mix` none is added to one that has files.
+        The files of one directory usually belong together, so none is added to one that has files.
         """
         was_first = True
         with _opened(target) as root:
-            _remove_staging(root)
-            os.mkdir(_STAGING, dir_fd=root)
             try:
-                with _opened(_STAGING, root) as staging:
-                    os.fchmod(staging, 0o777)  # A pod that lists or clears its cache must not fail on this directory.
+                with _new_staging(root, _STAGING) as staging:
                     for name in _in_order(self._root):
                         _write(name, self._root[name], staging, not_after_ns)
-                        was_first &= _publish(name, self._root[name], staging, root, may_mix)
+                        was_first &= _Publication(lambda _: True).move(name, self._root[name], staging, root)
             finally:
-                _remove_staging(root)
+                _remove_staging(root, _STAGING)
         return was_first
 
+    def stage(self, target: Path, directory: str, not_after_ns: int | None) -> None:
+        """Copies the files into a directory of `target` in which no compiler looks. With None, times are kept."""
+        with _opened(target) as root, _new_staging(root, directory) as staging:
+            for name, content in self._root.items():
+                _write(name, content, staging, not_after_ns)
 
-def _write(name: str, source: _File | _Directory, parent: int, not_after_ns: int) -> None:
+    def publish(self, target: Path, directory: str, is_entry: Callable[[str], bool], replace: bool) -> None:
+        """Moves staged files into place. With `replace`, they take the place of files that are already there.
+
+        Otherwise no file is added to a directory that has files, if `is_entry` says that they belong together.
+        """
+        with _opened(target) as root:
+            with _opened(directory, root) as staging:
+                for name in _in_order(self._root):
+                    _Publication(is_entry, replace).move(name, self._root[name], staging, root)
+            _remove_staging(root, directory)
+
+
+def discard_staged(target: Path, directory: str) -> None:
+    with contextlib.suppress(FileNotFoundError), _opened(target) as root:
+        _remove_staging(root, directory)
+
+
+def link_into(target: Path, links: Mapping[str, str], not_after_ns: int) -> None:
+    """Creates a symbolic link at each path that is free, which the pod resolves in its own filesystem."""
+    for path, to in links.items():
+        *parents, name = path.split("/")
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            directory = stack.enter_context(_opened(target))
+            for parent in parents:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(parent, dir_fd=directory)
+                os.fchmod(directory := stack.enter_context(_opened(parent, directory)), 0o777)
+            os.symlink(to, name, dir_fd=directory)
+            os.utime(name, ns=(not_after_ns, not_after_ns), dir_fd=directory, follow_symlinks=False)
+
+
+def _write(name: str, source: _File | _Directory, parent: int, not_after_ns: int | None) -> None:
     if isinstance(source, dict):
         os.mkdir(name, dir_fd=parent)
         with _opened(name, parent) as directory:
@@ -102,27 +145,31 @@ def _write(name: str, source: _File | _Directory, parent: int, not_after_ns: int
         while os.sendfile(copy, original, None, 1 << 30):
             pass
         os.fchmod(copy, stat.S_IMODE(source.status.st_mode) & 0o777)
-        modified_ns = min(source.status.st_mtime_ns, not_after_ns)
-        os.utime(copy, ns=(modified_ns, modified_ns))
+        modified_ns = source.status.st_mtime_ns
+        os.utime(copy, ns=(modified_ns if not_after_ns is None else min(modified_ns, not_after_ns),) * 2)
 
 
-def _publish(name: str, source: _File | _Directory, staging: int, destination: int, may_mix: bool) -> bool:
-    """Moves a staged entry into place, or merges it with a directory that exists. Returns False if the name existed."""
-    with contextlib.suppress(FileExistsError):
-        move_if_absent(name, staging, destination)
-        return True
-    if isinstance(source, dict):
-        # The pod may have put a file or a link there, or have removed its directory again.
-        with (
-            contextlib.suppress(NotADirectoryError, FileNotFoundError),
-            _opened(name, destination) as existing,
-            _opened(name, staging) as staged,
-        ):
-            is_in_use = not may_mix and _holds_files(existing)
-            for child in _in_order(source):
-                if isinstance(source[child], dict) or not is_in_use:
-                    _publish(child, source[child], staged, existing, may_mix)
-    return False
+class _Publication(NamedTuple):
+    is_entry: Callable[[str], bool]
+    replaces: bool = False
+
+    def move(self, path: str, source: _File | _Directory, staging: int, destination: int) -> bool:
+        """Moves a staged entry into place, or merges it with a directory. Returns False if its name existed."""
+        name = path.rpartition("/")[2]
+        with contextlib.suppress(FileExistsError):
+            move_if_absent(name, staging, destination)
+            return True
+        # The pod may have put a file or a link in place of a directory, or have removed its directory again.
+        with contextlib.suppress(NotADirectoryError, IsADirectoryError, FileNotFoundError):
+            if isinstance(source, dict):
+                with _opened(name, destination) as existing, _opened(name, staging) as staged:
+                    is_in_use = not self.replaces and self.is_entry(path) and _holds_files(existing)
+                    for child in _in_order(source):
+                        if isinstance(source[child], dict) or not is_in_use:
+                            self.move(f"{path}/{child}", source[child], staged, existing)
+            elif self.replaces:
+                os.rename(name, name, src_dir_fd=staging, dst_dir_fd=destination)
+        return False
 
 
 def _drop_existing(source: _Directory, directory: int) -> None:
@@ -155,10 +202,25 @@ def _size_of(source: _File | _Directory) -> int:
     return -(-source.status.st_size // _BLOCK_BYTES) * _BLOCK_BYTES
 
 
-def _remove_staging(root: int) -> None:
-    """An agent that was killed leaves this directory behind. `rmtree` works by descriptors too."""
+def _times_in(source: _File | _Directory) -> Iterator[int]:
+    if isinstance(source, dict):
+        yield from (time for each in source.values() for time in _times_in(each))
+    else:
+        yield source.status.st_mtime_ns
+
+
+@contextlib.contextmanager
+def _new_staging(root: int, name: str) -> Iterator[int]:
+    _remove_staging(root, name)  # An agent that was killed leaves this directory behind.
+    os.mkdir(name, dir_fd=root)
+    with _opened(name, root) as staging:
+        os.fchmod(staging, 0o777)  # A pod that lists or clears its cache must not fail on this directory.
+        yield staging
+
+
+def _remove_staging(root: int, name: str) -> None:
     with contextlib.suppress(RecursionError):
-        shutil.rmtree(_STAGING, ignore_errors=True, dir_fd=root)
+        shutil.rmtree(name, ignore_errors=True, dir_fd=root)  # This works by descriptors too.
 
 
 @contextlib.contextmanager

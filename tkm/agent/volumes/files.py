@@ -4,7 +4,7 @@ import contextlib
 import errno
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from tkm.agent.volumes.disks import PodDisks
 from tkm.agent.volumes.empty_dirs import is_empty_dir, ready_since_ns
 from tkm.agent.volumes.mounts import is_mounted, mount_bind, mount_overlay, unmount
 from tkm.agent.volumes.record import Volume
+from tkm.agent.volumes.removal import remove_files
 from tkm.kube import Logger
 
 _RECORD, _UNFINISHED = "volume.json", "unfinished.json"
@@ -93,9 +94,14 @@ class VolumeFiles:
     def is_intact(self, volume: Volume) -> bool:
         """Returns False if the volume must be created again. A reboot loses the mounts, and may lose unsynced files."""
         if volume.is_empty_dir:
-            return True
+            return volume.boot_id == boot_id()
         present = is_mounted(volume.target) if volume.mode == "overlay" or volume.on_disk else volume.target.is_dir()
         return present and volume.boot_id == boot_id()
+
+    def remove_unsynced(self, volume: Volume, sub_paths: Collection[str]) -> None:
+        """Empties an emptyDir of all that was written before this boot, since a crash may have damaged it."""
+        until_ns = max(time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME), volume.handed_over_ns)
+        remove_files(volume.target, "", lambda _, status: status.st_mtime_ns <= until_ns, sub_paths)
 
     def is_orphan(self, volume: Volume) -> bool:
         """Returns True if the kubelet has removed the volume's directory."""

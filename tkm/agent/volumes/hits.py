@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache, partial
@@ -16,7 +17,8 @@ from tkm.agent.volumes.record import Volume
 from tkm.api.report import Hits, TaughtEntry
 from tkm.caches.costs import graph_seconds, is_part_of_a_graph
 from tkm.caches.kind import Kind, Work
-from tkm.caches.learnable import Origin, key_of, read_origins
+from tkm.caches.learnable import files_by_key
+from tkm.caches.origins import Origin, read_origins
 
 _TAUGHT_LISTED = 12
 
@@ -29,6 +31,7 @@ class _Candidate(NamedTuple):
     work: Work
     weight: int
     """A kernel's size. An image records only its kernels' total time, which is shared out by their sizes."""
+    key: str
     origin: Origin | None
 
 
@@ -40,6 +43,7 @@ class HitCounter:
         self._seconds: dict[Work, float] = {}
         self._total_weight, self._overflows = 0, watcher.overflows
         self._is_incomplete = is_adopted
+        self.last_opened_at = 0.0
 
     def watch(self, volume: Volume, trees: Sequence[Path]) -> None:
         """Watches the entries of `trees` that are in the volume and not watched yet."""
@@ -55,6 +59,11 @@ class HitCounter:
                     self._watches[candidate.path] = watch = self._watcher.watch(file, opened)
                     self._is_incomplete |= watch is None
 
+    def discount(self) -> None:
+        """Forgets the hits so far, because a container that failed has saved nothing. `watch` then starts anew."""
+        self.stop()
+        self._watches, self._opened, self._seconds, self._total_weight = {}, {}, {}, 0
+
     def stop(self) -> None:
         self._watcher.unwatch(watch for watch in self._watches.values() if watch is not None)
 
@@ -64,7 +73,7 @@ class HitCounter:
         opened, new = dict(self._opened), []
         for work in opened.keys() - self._seconds.keys():
             self._seconds[work] = self._seconds_of(opened[work], volume)
-            new += [key_of(self._kind.name, opened[work].path)] if opened[work].origin else []
+            new += [opened[work].key] if opened[work].origin else []
         hits = {work: self._seconds[work] for work in opened if work.key not in compiled_again}
         seconds = seconds_saved(hits)
         dearest_first = sorted(hits, key=lambda work: (-hits[work], work))
@@ -78,6 +87,7 @@ class HitCounter:
         ), new
 
     def _note(self, candidate: _Candidate) -> None:
+        self.last_opened_at = time.time()
         self._opened.setdefault(candidate.work, candidate)
 
     def _seconds_of(self, candidate: _Candidate, volume: Volume) -> float:
@@ -119,7 +129,8 @@ def _candidates(kind: Kind, tree: Path) -> list[_Candidate]:
                 has_cost = work.role == "kernel" and not is_part_of_a_graph(name.removeprefix("__grp__"))
                 found.append((path, work, directory if has_cost else None))
     origins = read_origins(tree)
+    keys = {path: key for key, paths in files_by_key(origins, (each[0] for each in found)).items() for path in paths}
     return [
-        _Candidate(tree, path, work, sizes[directory] if directory else 0, origins.get(key_of(kind.name, path)))
+        _Candidate(tree, path, work, sizes[directory] if directory else 0, key := keys.get(path, ""), origins.get(key))
         for path, work, directory in found
     ]

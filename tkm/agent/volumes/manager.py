@@ -22,7 +22,6 @@ from tkm.agent.volumes.files import Source, VolumeFiles
 from tkm.agent.volumes.monitor import VolumeMonitor
 from tkm.agent.volumes.record import Volume
 from tkm.agent.volumes.request import VolumeRequest
-from tkm.api.delivery import other_image_warning
 from tkm.caches.relocate import other_path_warning
 from tkm.images.choose import NoFit, NoSuchTree
 from tkm.kube import Logger
@@ -30,7 +29,6 @@ from tkm.runtime import Recorder
 
 _MAX_CALL_SECONDS = 100.0
 """The kubelet times a call out after two minutes."""
-_OTHER_IMAGE = "OtherImage"
 
 _log = Logger("tkm.agent")
 
@@ -68,8 +66,11 @@ class VolumeObserver(Protocol):
     async def published(self, volume_id: str, wait: float) -> None:
         """Called before the pod is told that its volume is ready. It may hold the pod up for `wait` seconds."""
 
-    async def releasing(self, volume_id: str) -> None:
-        """Called while the volume's files still exist. Afterwards, the observer must not touch the volume."""
+    async def releasing(self, volume_id: str, is_final: bool) -> None:
+        """Called while the volume's files still exist. Afterwards, the observer must not touch the volume.
+
+        Unless `is_final`, the volume is about to be published again.
+        """
 
 
 class VolumeManager:
@@ -115,7 +116,9 @@ class VolumeManager:
         if await self._is_published(request):
             return
         if self.observer:  # A volume is created again after a reboot, and a cold emptyDir is tried again.
-            await self.observer.releasing(request.volume_id)
+            await self.observer.releasing(request.volume_id, is_final=False)
+        if (earlier := self._volumes.get(request.volume_id)) and earlier.is_empty_dir and earlier.boot_id != boot_id():
+            await asyncio.to_thread(self._files.remove_unsynced, earlier, request.sub_paths)
         started = time.monotonic()
         await self._publish_warm_or_empty(request)
         if self.observer:
@@ -179,8 +182,6 @@ class VolumeManager:
         _log.info("published a warm volume", pod=request.pod.key, cache=request.cache_name, mode=volume.mode)
         if volume.reason:
             self._recorder.event(request.pod, volume.reason, volume.message or "", warning=True)
-        if volume.reason != _OTHER_IMAGE and (warning := _other_image(content)):
-            self._recorder.event(request.pod, _OTHER_IMAGE, warning, warning=True)
 
     async def _source(self, request: VolumeRequest, content: Content) -> Source:
         if request.room_for_copies is None:
@@ -202,7 +203,7 @@ class VolumeManager:
         if (
             (earlier := self._volumes.get(request.volume_id))
             and earlier.is_empty_dir
-            and earlier.reason == error.reason
+            and (earlier.reason, earlier.boot_id) == (error.reason, boot_id())
         ):
             return
         cold = self._empty_volume(request).model_copy(update={"reason": error.reason, "message": str(error)[:500]})
@@ -234,7 +235,7 @@ class VolumeManager:
         if existing and existing.target != target:
             return  # Nothing is mounted at this target, and the volume's real target must stay mounted.
         if self.observer:
-            await self.observer.releasing(volume_id)
+            await self.observer.releasing(volume_id, is_final=True)
         await self._monitor.release(volume_id)
         await asyncio.to_thread(self._files.destroy, volume_id, target)
         self._volumes.pop(volume_id, None)
@@ -321,12 +322,6 @@ def _new_volume(request: VolumeRequest) -> Volume:
     )
 
 
-def _other_image(content: Content) -> str | None:
-    images = content.choice.images if content.choice else ()
-    warning = other_image_warning([variant for variant, _ in content.views], images)
-    return warning and warning[:500]
-
-
 def _warm_volume(request: VolumeRequest, content: Content) -> Volume:
     variants = [variant for variant, _ in content.views]
     misplaced = {
@@ -349,8 +344,6 @@ def _warm_volume(request: VolumeRequest, content: Content) -> Volume:
         fields |= {"reason": "OtherPath", "message": "; ".join(misplaced.values())[:500]}
     elif content.left_out:
         fields |= {"reason": content.left_out[0].reason, "message": "; ".join(map(str, content.left_out))[:500]}
-    elif warning := _other_image(content):
-        fields |= {"reason": _OTHER_IMAGE, "message": warning}
     if request.trees is None:
         tree = variants[0].tree
         fields |= {"tree": tree.name, "env": tree.env, "kind": "triton" if variants[0].is_lifted else tree.kind}

@@ -18,7 +18,7 @@ from tkm.agent.volumes.hits import HitCounter
 from tkm.agent.volumes.open_watcher import OpenWatcher
 from tkm.agent.volumes.record import Volume
 from tkm.agent.volumes.request import trees_in
-from tkm.api.report import Hits
+from tkm.api.report import ContainerReport, Hits
 from tkm.caches.kind import Kind
 from tkm.caches.kinds import KINDS, CacheTable
 from tkm.caches.misses.baseline import Baseline
@@ -47,6 +47,7 @@ class MonitoredVolume:
     earlier_hits: Hits | None = field(default_factory=Hits)
     """What an earlier agent had reported. It is None until that report has been read."""
     unpublished: bool = False
+    container: ContainerReport | None = None
     over_limit: bool = False
     settled: bool = False
     """True if the last scan found no new compilation."""
@@ -54,8 +55,6 @@ class MonitoredVolume:
     was_never_seen: bool = False
     """True if the kubelet had removed the emptyDir before this agent's first scan."""
     scan_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    learned_keys: set[str] = field(default_factory=set)
-    """The keys of the learned entries among the hits."""
 
     @property
     def written_bytes(self) -> int:
@@ -90,7 +89,7 @@ class VolumeMonitor:
         )
 
     @functools.cached_property
-    def _opens(self) -> OpenWatcher:
+    def opens(self) -> OpenWatcher:
         return OpenWatcher()
 
     def all(self) -> list[MonitoredVolume]:
@@ -117,7 +116,7 @@ class VolumeMonitor:
         monitored = self._monitored[volume.volume_id] = MonitoredVolume(volume, scanner, findings, due)
         monitored.earlier_hits = None if findings is None else Hits()
         if not (kind := self._kind_of(volume)).is_opaque and "trees" not in volume.attributes:
-            monitored.hit_counter = HitCounter(self._opens, kind, is_adopted=findings is None)
+            monitored.hit_counter = HitCounter(self.opens, kind, is_adopted=findings is None)
             if volume.state == "Warm":  # The pod does not wait for this, since its container takes longer to start.
                 self._watching.add(task := asyncio.create_task(self.watch_for_hits(volume.volume_id)))
                 task.add_done_callback(self._watching.discard)
@@ -131,13 +130,26 @@ class VolumeMonitor:
                     volume = monitored.volume
                     await asyncio.to_thread(monitored.hit_counter.watch, volume, self._files.trees_of(volume))
 
+    async def discount_hits(self, volume_id: str) -> None:
+        if (monitored := self._monitored.get(volume_id)) and monitored.hit_counter:
+            async with monitored.scan_lock:
+                await asyncio.to_thread(monitored.hit_counter.discount)
+                monitored.hits = monitored.earlier_hits = Hits()
+            self._changed(monitored)
+            await self.watch_for_hits(volume_id)
+
     def bytes_used_by(self, volume: Volume) -> int:
         """Returns what all the emptyDirs of the volume's pod hold, as of their last scans and copies."""
         return sum(max(each.written_bytes, each.volume.copied_bytes) for each in self._of_pod(volume))
 
-    def set_unpublished(self, volume_id: str, unpublished: bool) -> None:
-        if (monitored := self._monitored.get(volume_id)) and monitored.unpublished != unpublished:
-            monitored.unpublished = unpublished
+    def keep_times(self, volume_id: str, times: set[int]) -> None:
+        """Files with these times were delivered, even if they are newer than the volume."""
+        self._monitored[volume_id].scanner.delivered_times |= times
+
+    def set_container(self, volume_id: str, container: ContainerReport, unpublished: bool) -> None:
+        monitored = self._monitored.get(volume_id)
+        if monitored and (monitored.container, monitored.unpublished) != (container, unpublished):
+            monitored.container, monitored.unpublished = container, unpublished
             self._changed(monitored)
 
     def replace(self, volume: Volume) -> None:
@@ -147,9 +159,11 @@ class VolumeMonitor:
             self._changed(monitored)
 
     @contextlib.asynccontextmanager
-    async def paused(self, volume_id: str) -> AsyncIterator[None]:
-        """Scans the volume, and then not again until the block ends, so that what the agent adds is no miss."""
-        await self._scan(monitored := self._monitored[volume_id])
+    async def paused(self, volume_id: str, scan_first: bool) -> AsyncIterator[None]:
+        """Does not scan the volume until the block ends, so that each write is compared with what the pod had then."""
+        monitored = self._monitored[volume_id]
+        if scan_first:
+            await self._scan(monitored)
         async with monitored.scan_lock:
             yield
 
@@ -170,8 +184,8 @@ class VolumeMonitor:
         self._changed(monitored)
 
     async def run(self) -> None:
-        if self._opens.descriptor >= 0:  # Events are read at once, because the kernel queues only so many.
-            asyncio.get_running_loop().add_reader(self._opens.descriptor, self._opens.dispatch)
+        if self.opens.descriptor >= 0:  # Events are read at once, because the kernel queues only so many.
+            asyncio.get_running_loop().add_reader(self.opens.descriptor, self.opens.dispatch)
         while True:
             for monitored in self.all():
                 if monitored.due <= time.monotonic():
@@ -213,7 +227,6 @@ class VolumeMonitor:
                 monitored.hits = hits
                 self._changed(monitored)
             if learned:
-                monitored.learned_keys.update(learned)
                 self.on_learned_hits(monitored.volume, learned)
 
     def _is_over_limit(self, monitored: MonitoredVolume, found: Findings, is_disk_full: bool) -> bool:

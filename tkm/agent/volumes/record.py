@@ -7,23 +7,24 @@ from typing import Literal
 from tkm.agent.volumes.empty_dirs import is_empty_dir
 from tkm.api.core import Pod
 from tkm.api.revision_choice import RevisionChoice
-from tkm.caches.targets import Target
 from tkm.kube import Model, ObjectMeta
 
 _LASTING_REASONS = ("Incompatible", "AmbiguousGPU", "TreeNotFound", "NoRoomForCopy")
 
 
 class Enrolment(Model):
-    """How a volume takes part in its cache's learning. It is fixed when the agent first reads the pod."""
+    """How a volume takes part in its cache's learning."""
 
     cache_uid: str
     epoch: int
-    target: Target
-    environment: str
-    images: str = ""
-    service_account: str | None = None
-    """Set only if the pod has the label tkm.io/learn for this cache."""
-    ends_by_itself: bool = False
+    attempt: int | None = None
+    """The container's latest restart count, once it exists."""
+    factors: Mapping[str, str] | None = None
+    """What decided then what the container compiles."""
+    may_teach: bool = False
+    """False once the volume may hold something that the container's factors do not describe."""
+    is_cold: bool = False
+    """True while the cache's files are set aside for a cold trial."""
 
 
 class Volume(Model):

@@ -53,6 +53,8 @@ class VolumeRequest:
     required: bool
     room_for_copies: int | None = None
     """For an emptyDir, the most bytes that the agent may copy into all of the pod's volumes."""
+    sub_paths: frozenset[str] = frozenset()
+    """For an emptyDir, the directories in it that containers mount."""
 
     @property
     def cache_name(self) -> str:
