@@ -1,7 +1,7 @@
 """Taking finished entries out of a volume that a pod is still writing to."""
 
 import asyncio
-import itertools
+import fcntl
 import os
 import random
 import shutil
@@ -11,49 +11,74 @@ import pytest
 from harness import vllm_caches
 from harness.workloads import killable_compiler
 from tests.caches.test_integrity import load_every_file
+from tkm.agent.learning import collector as collecting
 from tkm.agent.learning.collector import Collector
+from tkm.agent.learning.places import Place
 from tkm.agent.volumes.hits import seconds_saved
 from tkm.api.hub import MAX_ENTRY_BYTES
 from tkm.caches.kind import Work
-from tkm.caches.kinds import KINDS
-from tkm.caches.learnable import whole_entries
+from tkm.caches.kinds import KINDS, CacheTable
+from tkm.caches.learnable import SNAPSHOT, Layout
 from tkm.caches.relocate import relocated_files
 
-_numbers = itertools.count()
+
+def collector_of(tree, root, since_ns=0):
+    return Collector(Place("id", Layout(CacheTable()[tree]), "", str(root), root, root, since_ns))
 
 
-def collect(collector, tree, into, is_last=True):
-    """Adds the new whole entries to the directory `into`, and returns their keys."""
-    (scratch := into.with_name(f"scratch-{next(_numbers)}")).mkdir()
-    collector.mark_done(collector.copy(collector.new_entries(is_last), scratch))
-    for entry in (whole := whole_entries(tree, scratch)).values():
-        for path in entry.files:
-            os.renames(scratch / path, into / path)
-    return set(whole)
+def collect(collector, into, has_ended=True):
+    """Adds the new whole entries to the directory `into`, and returns their scopes by their keys."""
+    scopes, scratch = {}, into.with_name(f"{into.name}-scratch")
+    for opened in collector.open_finished(has_ended, MAX_ENTRY_BYTES):
+        if entry := collector.copy(opened, scratch):
+            scopes[entry.key] = entry.scope
+            for path in entry.files:
+                os.renames(scratch / path, into / path)
+        opened.close()
+    return scopes
 
 
-@pytest.mark.parametrize("damage", ["symlink", "hard link", "pipe", "huge", "cut short", "linked directory"])
-def test_a_kernel_with_an_unsuitable_file_is_left_out_and_the_others_are_taken(triton_cache, tmp_path, damage):
+def write(root, *paths):
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text("{}")
+
+
+@pytest.mark.parametrize("damage", ["symlink", "pipe", "huge", "cut short", "empty", "linked directory"])
+def test_a_kernel_with_an_unsuitable_file_is_named_and_the_others_are_taken(triton_cache, tmp_path, damage):
     bad, good = sorted((root := triton_cache()).iterdir())
-    cubin = next(bad.glob("*.cubin"))
-    outside = (bad if damage == "linked directory" else cubin).rename(tmp_path / "outside")
+    file = next(bad.glob("*.ptx" if damage == "empty" else "*.cubin"))
+    outside = (bad if damage == "linked directory" else file).rename(tmp_path / "outside")
     match damage:
         case "symlink":
-            cubin.symlink_to(outside)
-        case "hard link":
-            os.link(outside, cubin)
+            file.symlink_to(outside)
         case "pipe":
-            os.mkfifo(cubin)
+            os.mkfifo(file)
         case "linked directory":
             bad.symlink_to(outside)
         case _:
-            os.truncate(outside.rename(cubin), MAX_ENTRY_BYTES + 1 if damage == "huge" else 1000)
+            os.truncate(outside.rename(file), {"huge": MAX_ENTRY_BYTES + 1, "cut short": 1000, "empty": 0}[damage])
     os.mkfifo(good / "unrelated")
-    collector = Collector("triton", root, since_ns=0)
+    collector = collector_of("triton", root)
 
-    assert collect(collector, "triton", tmp_path / "learned") == {good.name}
+    assert collect(collector, tmp_path / "learned") == {good.name: "image"}
+    assert bad.name in collector.not_learned
     assert not (tmp_path / "learned" / good.name / "unrelated").exists()
-    assert collector.new_entries(is_last=True) == []
+    assert collect(collector, tmp_path / "learned") == {}
+
+
+def test_a_kernel_that_was_cut_short_is_taken_once_it_is_written_whole(triton_cache, tmp_path):
+    cubin = next((root := triton_cache(shapes="0")).glob("*/*.cubin"))
+    whole, collector = cubin.read_bytes(), collector_of("triton", root)
+    cubin.write_bytes(whole[:1000])
+    assert collect(collector, tmp_path / "learned", has_ended=False) == {}
+
+    cubin.write_bytes(whole)
+
+    assert (list(collect(collector, tmp_path / "learned", has_ended=False)), collector.not_learned) == (
+        [cubin.parent.name],
+        {},
+    )
 
 
 def test_a_kernel_waits_for_its_group_file_and_a_delivered_one_is_never_taken(triton_cache, tmp_path):
@@ -61,33 +86,30 @@ def test_a_kernel_waits_for_its_group_file_and_a_delivered_one_is_never_taken(tr
     for file in delivered.iterdir():
         os.utime(file, ns=(5, 5))
     hidden = (group := next(new.glob("__grp__*"))).rename(tmp_path / "group")
-    collector = Collector("triton", root, since_ns=5)
-    assert collector.new_entries(is_last=True) == []
+    collector = collector_of("triton", root, since_ns=5)
+    assert collect(collector, tmp_path / "learned") == {}
 
     hidden.rename(group)
 
-    assert collect(collector, "triton", tmp_path / "learned") == {new.name}
+    assert list(collect(collector, tmp_path / "learned")) == [new.name]
 
 
-def test_inductors_files_wait_for_a_graph_that_is_newer(tmp_path):
-    def write(path, mtime_ns):
-        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / path).touch()
-        os.utime(tmp_path / path, ns=(mtime_ns, mtime_ns))
+@pytest.mark.parametrize("lock", ["module/lock", "module.lock"])
+def test_a_snapshot_waits_for_quiet_and_for_locks_and_keeps_times_and_dotted_names(tmp_path, monkeypatch, lock):
+    write(root := tmp_path / "volume", "module/.ninja_log", "module/given.cpp")
+    os.utime(root / "module/given.cpp", ns=(5, 5))
+    collector, learned = collector_of("torch-extensions", root, since_ns=5), tmp_path / "learned"
+    assert collect(collector, learned, has_ended=False) == {}
+    monkeypatch.setattr(collecting, "QUIET_SECONDS", 0)
+    with (root / lock).open("w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert collect(collector, learned, has_ended=False) == {}
+        assert collector.unfinished == {SNAPSHOT: f"its compiler holds {lock}"}
+    (root / "module/lock").unlink(missing_ok=True)
 
-    def new(is_last):
-        return [key for key, _ in collector.new_entries(is_last)]
-
-    collector, future = Collector("inductor", tmp_path, since_ns=10), 2**62
-    write("ab/first.so", future)
-    write("fxgraph/de/livered/graph", 10)
-    assert new(is_last=True) == []
-
-    write("fxgraph/ab/key/graph", future + 1)
-    write("cd/second.so", future + 2)
-    write("locks/lock", future)
-    assert new(is_last=False) == ["ab/first.so", "fxgraph/ab/key/graph"]
-    assert new(is_last=True)[2:] == ["cd/second.so"]
+    assert collect(collector, learned, has_ended=False) == {SNAPSHOT: "snapshot"}
+    times = {str(file.relative_to(learned)): file.stat().st_mtime_ns for file in learned.glob("*/*")}
+    assert times == {path: (root / path).stat().st_mtime_ns for path in ("module/.ninja_log", "module/given.cpp")}
 
 
 @pytest.mark.parametrize(("tree", "kills"), [("triton", 190), ("inductor", 10)])
@@ -97,32 +119,54 @@ async def test_all_that_is_collected_from_a_compiler_that_is_killed_loads(tmp_pa
         changes, taken = (await run(tmp_path / "whole"))["changes"], []
         for seed in range(kills):
             volume, learned = tmp_path / f"volume-{seed}", tmp_path / f"learned-{seed}"
-            collector = Collector(tree, volume, since_ns=0)
+            collector = collector_of(tree, volume)
             compiling = asyncio.create_task(run(volume, random.Random(seed).randint(1, changes + 2)))
             while not (await asyncio.wait([compiling], timeout=0.02))[0]:
-                if collector.new_entries(is_last=False):
-                    collect(collector, tree, learned, is_last=False)
-            collect(collector, tree, learned)
+                collect(collector, learned, has_ended=False)
+            collect(collector, learned)
             if learned.exists():
                 taken.append(seed)
                 for path, content in list(relocated_files(KINDS[tree], learned, str(learned))):
                     (learned / path).write_bytes(content)
                 load_every_file(learned)
                 assert (await run(learned))["code"] == 0, f"seed {seed}"
-    assert 0 < len(taken) < kills, "the kills must fall both before and after an entry is finished"
+    assert taken
+    assert len(taken) < kills or tree == "inductor", "the kills must fall both before and after a kernel is finished"
 
 
-def test_each_part_of_a_rank_is_taken_once_it_has_its_index(tmp_path):
+def test_a_draft_model_is_taken_only_once_it_has_its_index(tmp_path):
     backbone = vllm_caches.standalone(root := tmp_path / "volume")
     head = shutil.copytree(backbone, backbone.with_name("eagle_head"))
     index = (head / "vllm_compile_cache.py").rename(tmp_path / "index")
-    collector = Collector("vllm", root, since_ns=0)
-    assert (collector.new_entries(is_last=False), collector.has_unfinished_entries) == ([], True)
-    assert collect(collector, "vllm", tmp_path / "learned") == {str(backbone.relative_to(root))}
+    collector = collector_of("vllm", root)
+    assert list(collect(collector, tmp_path / "learned")) == [str(backbone.relative_to(root))]
 
     index.rename(head / "vllm_compile_cache.py")
 
-    assert collect(collector, "vllm", tmp_path / "learned") == {str(head.relative_to(root))}
+    assert list(collect(collector, tmp_path / "learned")) == [str(head.relative_to(root))]
+
+
+@pytest.mark.parametrize("server", ["vllm", "sglang"])
+def test_all_of_a_servers_root_is_learned_or_named(triton_cache, tmp_path, server):
+    root, inductors = tmp_path / "volume", "torch_compile_cache/hash/rank_0_0/inductor_cache/fxgraph/ab/key/graph.py"
+    vllm_caches.deep_gemm(root / "deep_gemm", next(triton_cache().rglob("*.cubin")).read_bytes())
+    (kernel,) = (str(each.relative_to(root)) for each in root.glob("deep_gemm/cache/*"))
+    write(root, inductors, "modelinfos/gpt2.json", "new/deep/in/the/tree.json", "gpu_p2p_access_cache_for_0.json")
+    collector = collector_of(server, root)
+
+    assert collect(collector, learned := tmp_path / "learned") == {
+        kernel: "image",
+        inductors: "workload",
+        SNAPSHOT: "snapshot",
+    }
+    assert sorted(os.listdir(learned)) == ["deep_gemm", "modelinfos", "new", "torch_compile_cache"]
+    assert collector.not_learned == {"gpu_p2p_access_cache_for_0.json": "it describes the GPUs of one machine"}
+
+
+def test_a_model_of_200_mb_is_learned(tmp_path):
+    write(root := tmp_path / "volume", model := "torch_compile_cache/torch_aot_compile/hash/rank_0_0/weights.bin")
+    os.truncate(root / model, 200_000_000)
+    assert list(collect(collector_of("vllm", root), tmp_path / "learned")) == [model]
 
 
 def test_ranks_that_compiled_side_by_side_save_the_time_of_the_slowest():

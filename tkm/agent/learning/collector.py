@@ -1,152 +1,248 @@
-"""Copies the entries that a pod has finished writing out of its volume. All I/O blocks.
+"""Copies the entries that a pod has finished writing out of one tree. All I/O blocks.
 
-The pod can swap files at any moment, and the agent is root. So this follows no link, reads only regular files of a
-bounded size, and leaves the checks to be made on the copy.
+The pod can swap files at any moment, so this reads only regular files of a bounded size, and checks the copy.
 """
 
 import contextlib
+import fcntl
+import hashlib
 import os
 import stat
+import struct
 import time
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from tkm._common.files import open_beneath
-from tkm.api.hub import MAX_ENTRY_BYTES, MAX_FILES_PER_ENTRY, MAX_KEYS
-from tkm.caches.graph_index import INDEXES
-from tkm.caches.kind import UNDECIDED
-from tkm.caches.kinds import KINDS
-from tkm.caches.learnable import key_of, lacks_index
-from tkm.caches.server_root import COMPILED
+from tkm._common.files import open_beneath, read_small
+from tkm._common.text import printable
+from tkm.agent.learning.places import MOST_LISTED, Listing, Place
+from tkm.api.hub import MAX_ENTRY_BYTES, MAX_FILES_PER_ENTRY
+from tkm.caches.learnable import SNAPSHOT, Scope, damage_in_entry, kind_of_part
+from tkm.caches.relocate import usual_location
 
-_MOST_LISTED, _MAX_DEPTH, _MAX_PATH = 200_000, 12, 500
-_BYTES_PER_LOOK, _FILES_PER_KERNEL = 256 << 20, 32
-_QUIET_NS = 5 * 10**9
-_GRAPHS = ("fxgraph/", "aotautograd/")
-_NOT_LEARNED = ("triton", "locks", "precompiled_headers")
-"""Directories in Inductor's cache. Its Triton kernels are in a volume of their own."""
+QUIET_SECONDS = 2.0
+"""An entry that no file marks as complete is taken once nothing in its part of the tree has changed for this long."""
+_PATIENCE_SECONDS = 600
+_FILES_AT_ONCE, _MOST_NAMED = 20_000, 100
+_SETTLED_NS = 10**9
+_LOCK_QUERY = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+
+_Files = Mapping[str, os.stat_result]
+
+
+class Entry(NamedTuple):
+    """A checked copy of an entry."""
+
+    key: str
+    scope: Scope
+    files: list[str]
+    size: int
+    version: str
+    written_at: float
+
+
+@dataclass
+class Opened:
+    """An entry whose files are open, so that they can still be read after the kubelet has removed the volume."""
+
+    key: str
+    scope: Scope
+    signature: int
+    written_at: float
+    handles: dict[str, int] = field(default_factory=dict)
+    statuses: dict[str, os.stat_result] = field(default_factory=dict)
+
+    def close(self) -> None:
+        while self.handles:
+            os.close(self.handles.popitem()[1])
 
 
 class Collector:
-    def __init__(self, tree: str, root: Path, since_ns: int) -> None:
-        """A file in `root` that is newer than `since_ns` was written by the pod."""
-        self._tree, self._root, self._since_ns = tree, root, since_ns
-        self._done: set[str] = set()
-        self._newest_graph_ns = 0
-        self._left = 0
-        self.has_unfinished_entries = False
-        """True if, at the last look, the pod had compiled a graph and some of its files were not yet taken."""
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.not_learned: dict[str, str] = {}
+        """Why each of these entries or files is not learned."""
+        self.faults: set[str] = set()
+        """Those of `not_learned` that someone should look into."""
+        self.unfinished: dict[str, str] = {}
+        """What each of these entries was waiting for at the last look."""
+        self._seen: dict[str, int] = {}
+        """The signature of each entry that was taken or refused. It is looked at again when that changes."""
+        self._settled: dict[str, int] = {}
+        self._waiting_since: dict[str, float] = {}
 
-    def new_entries(self, is_last: bool) -> list[tuple[str, list[str]]]:
-        """Returns the key and the files of some entries that look finished, and are not marked as done."""
-        self._left = _MOST_LISTED
-        if self._tree == "triton":
-            return list(islice(self._new_triton_entries(), MAX_KEYS))
-        return list(islice((self._new_ranks if self._tree == "vllm" else self._new_files)(is_last), MAX_KEYS))
+    def forget(self, keys: Collection[str], why: str) -> None:
+        for key in keys:
+            self._refuse(key, why)
+            self._seen.pop(key, None)
+            self._settled.pop(key, None)
 
-    def copy(self, entries: list[tuple[str, list[str]]], destination: Path) -> list[str]:
-        """Copies the first entries, up to a limit on their size, and returns their keys."""
-        keys, size = list[str](), 0
-        for key, paths in entries:
-            room = MAX_ENTRY_BYTES
-            for path in paths:
-                room -= self._copy(path, destination, room)
-            keys.append(key)
-            if (size := size + MAX_ENTRY_BYTES - room) >= _BYTES_PER_LOOK:
-                break
-        return keys
+    def open_finished(self, has_ended: bool, max_bytes: int, postponed: Collection[str] = ()) -> list[Opened]:
+        """Opens the entries that the pod has finished since the last call. The caller must close them."""
+        layout, now, directories = self.place.layout, time.time(), dict[str, int]()
 
-    def mark_done(self, keys: list[str]) -> None:
-        self._done.update(keys)
+        def is_settled(path: str, status: os.stat_result) -> bool:
+            directories[path] = status.st_mtime_ns
+            return self._settled.get(path) == status.st_mtime_ns
 
-    def _new_triton_entries(self) -> Iterator[tuple[str, list[str]]]:
-        """Triton renames each file into place, and writes a kernel's group file last."""
-        for key, status in list(self._children("")):
-            files = dict(self._children(key)) if stat.S_ISDIR(status.st_mode) else {}
-            ends = [files[path] for path in filter(_completes_triton_entry, files)]
-            if any(each.st_mtime_ns > self._since_ns for each in ends):
-                yield key, sorted(files, key=lambda path: files[path].st_size)[:_FILES_PER_KERNEL]
-            elif ends:
-                self._done.add(key)
+        written = self.place.written(is_settled)
+        for path, why in written.left_out.items():
+            self._refuse(path, why)
+        if not written.is_complete:
+            self._refuse(SNAPSHOT, f"the tree has more than {MOST_LISTED} files", is_fault=True)
+        scopes = {key: layout.scope_of(key, files) for key, files in written.files.items()}
+        last_write = dict[Scope, float]()
+        for key, files in written.files.items():
+            last_write[scopes[key]] = max(last_write.get(scopes[key], 0), _changed_at(files))
+        opened, unfinished, count = list[Opened](), dict[str, str](), 0
+        for key, files in written.files.items():
+            signature = hash(frozenset((path, each.st_size, each.st_mtime_ns) for path, each in files.items()))
+            if self._seen.get(key) == signature:
+                # A compiler that marks its entries renames their files into place, which changes the directory.
+                if key in directories and layout.is_marked(files) and key not in self.not_learned:
+                    self._settled |= {key: directories[key]} if directories[key] < now * 1e9 - _SETTLED_NS else {}
+                continue
+            is_quiet = has_ended or layout.is_marked(files) or now - last_write[scopes[key]] >= QUIET_SECONDS
+            if count >= _FILES_AT_ONCE or key in postponed or not is_quiet:
+                unfinished[key] = "its files keep changing"
+            elif not layout.is_complete(whole := self._files_of(key, files)):
+                unfinished[key] = "its compiler has not finished it"
+            elif key == SNAPSHOT and not has_ended and (lock := self._held_lock(written, now - last_write["snapshot"])):
+                unfinished[key] = f"its compiler holds {lock}"
+            elif excess := _why_too_large(whole, max_bytes):
+                self._seen[key] = signature
+                self._refuse(key, excess, is_fault=True)
+            else:
+                opened.append(entry := Opened(key, scopes[key], signature, _changed_at(files)))
+                count += len(whole)
+                self._open(entry, whole)
+        self._note_unfinished(unfinished, has_ended and count < _FILES_AT_ONCE)
+        return opened
 
-    def _new_files(self, is_last: bool) -> Iterator[tuple[str, list[str]]]:
-        """Inductor links a library in place, before it writes the graph. So a file waits for a graph that is newer.
+    def copy(self, opened: Opened, destination: Path) -> Entry | None:
+        """Returns None if the entry is damaged, or has changed since it was listed."""
+        if opened.handles.keys() != opened.statuses.keys():
+            return None
+        for path, handle in opened.handles.items():
+            if not _copy_file(handle, opened.statuses[path], destination / path):
+                return None
+        if any(_has_changed(os.fstat(opened.handles[path]), status) for path, status in opened.statuses.items()):
+            return None
+        self._seen[opened.key] = opened.signature
+        kind, paths = kind_of_part(self.place.tree, opened.scope), sorted(opened.handles)
+        if damage := damage_in_entry(kind, destination, paths):
+            self._refuse(opened.key, f"it is damaged: {damage.replace(f'{destination}/', '')}", is_fault=True)
+            return None
+        self.not_learned.pop(opened.key, None)
+        self.faults.discard(opened.key)
+        version, size = hashlib.sha256(), 0
+        for path in paths:
+            if kind.rewrites(path):  # This also takes the secrets out of the variables that vLLM records.
+                content = read_small(destination / path, 1 << 30)
+                (destination / path).write_bytes(kind.rewrite(path, content, usual_location(self.place.tree), paths))
+                os.utime(destination / path, ns=(opened.statuses[path].st_mtime_ns,) * 2)
+            with (destination / path).open("rb") as file:
+                version.update(path.encode() + hashlib.file_digest(file, "sha256").digest())
+                size += file.tell()
+        return Entry(opened.key, opened.scope, paths, size, version.hexdigest()[:16], opened.written_at)
 
-        A pod that has compiled no graph has written only what its hits unpacked.
-        """
-        new = self._written_below("")
-        self._newest_graph_ns = max([self._newest_graph_ns, *(new[path] for path in new if path.startswith(_GRAPHS))])
-        self.has_unfinished_entries = bool(new and self._newest_graph_ns)
-        if self._newest_graph_ns:
-            # Autotuning results are written after the graph, when it first runs.
-            until_ns = float("inf") if is_last else max(self._newest_graph_ns, time.time_ns() - _QUIET_NS)
-            yield from ((path, [path]) for path in sorted(new, key=new.__getitem__) if new[path] <= until_ns)
+    def _files_of(self, key: str, written: _Files) -> _Files:
+        """Returns all of an entry's files, including those that the pod was given and has not changed."""
+        return written if key in written else self.place.all_below("" if key == SNAPSHOT else key).files[key]
 
-    def _new_ranks(self, is_last: bool) -> Iterator[tuple[str, list[str]]]:
-        """vLLM rewrites a rank's index in place as it goes, so nothing is taken until it has stopped writing.
+    def _open(self, entry: Opened, files: _Files) -> None:
+        entry.statuses = dict(files)
+        for path in files:
+            with contextlib.suppress(OSError):  # With O_PATH, a pipe or a device is never opened.
+                entry.handles[path] = open_beneath(self.place.view, self.place.in_volume(path), os.O_PATH)
 
-        A pod that has written no rank has written only what its hits unpacked.
-        """
-        new, by_key = self._written_below(COMPILED), defaultdict[str, list[str]](list)
-        for path in new:
-            by_key[key_of("vllm", path)].append(path)
-        if any(path.endswith((*INDEXES, "/model")) for path in new):
-            self._newest_graph_ns = max(new.values())
-        files = {key: paths for key, paths in by_key.items() if not lacks_index(paths)}
-        self.has_unfinished_entries = bool(files and self._newest_graph_ns)
-        if self._newest_graph_ns and (is_last or max(new.values(), default=0) < time.time_ns() - _QUIET_NS):
-            ranks_last = sorted(files, key=lambda key: "/rank_" in key)
-            yield from ((key, files[key] if len(files[key]) <= MAX_FILES_PER_ENTRY else []) for key in ranks_last)
+    def _held_lock(self, written: Listing, quiet_seconds: float) -> str | None:
+        """PyTorch's and AITER's locks are held while they exist, unless a killed build has left them behind."""
+        for path, status in written.locks.items():
+            directory, _, name = path.rpartition("/")
+            siblings = (
+                each
+                for other, each in written.files[SNAPSHOT].items()
+                if other.startswith(f"{directory}/") and other.endswith(".so")
+            )
+            is_built = any(each.st_mtime_ns >= status.st_mtime_ns for each in siblings)
+            if name.startswith("lock") and not is_built and quiet_seconds < _PATIENCE_SECONDS:
+                return path
+            if stat.S_ISREG(status.st_mode) and self._is_locked(path):
+                return path
+        return None
 
-    def _written_below(self, top: str) -> dict[str, int]:
-        """Returns the time of each file that the pod wrote. A delivered file marks its whole entry as done."""
-        new, pending = dict[str, int](), [top]
-        while pending:
-            for path, status in self._children(pending.pop()):
-                if stat.S_ISDIR(status.st_mode):
-                    pending += [path] if path.count("/") < _MAX_DEPTH and path not in _NOT_LEARNED else []
-                elif status.st_mtime_ns > self._since_ns:
-                    new[path] = status.st_mtime_ns
-                else:
-                    self._done.add(key_of(self._tree, path))
-        return {path: mtime_ns for path, mtime_ns in new.items() if key_of(self._tree, path) not in self._done}
-
-    def _children(self, directory: str) -> Iterator[tuple[str, os.stat_result]]:
-        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:  # The pod may have deleted the directory.
-            stack.callback(os.close, descriptor := open_beneath(self._root, directory, os.O_DIRECTORY))
-            for entry in stack.enter_context(os.scandir(descriptor)):
-                if (left := self._left) <= 0:
-                    return
-                self._left, path = left - 1, f"{directory}/{entry.name}".lstrip("/")
-                is_plain = len(path) <= _MAX_PATH and path.isascii() and path.isprintable() and "\\" not in path
-                if is_plain and path not in self._done and not entry.name.startswith((".", "tmp.")):
-                    with contextlib.suppress(OSError):
-                        yield path, entry.stat(follow_symlinks=False)
-
-    def _copy(self, path: str, destination: Path, room: int) -> int:
-        """Returns the number of bytes copied. An unsuitable file is skipped, so its entry fails the later check."""
-        with contextlib.ExitStack() as stack:
+    def _is_locked(self, path: str) -> bool:
+        with (
+            contextlib.suppress(OSError),
+            _reopened(open_beneath(self.place.view, self.place.in_volume(path), os.O_PATH), own=True) as file,
+        ):
+            if fcntl.fcntl(file, fcntl.F_GETLK, _LOCK_QUERY)[:2] != struct.pack("h", fcntl.F_UNLCK):
+                return True
             try:
-                # With O_PATH, a pipe or a device is only inspected, and never opened.
-                stack.callback(os.close, handle := open_beneath(self._root, path, os.O_PATH))
-                status = os.fstat(handle)
-                if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1 or status.st_size > room:
-                    return 0
-                stack.callback(os.close, source := os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK))
-                (destination / path).parent.mkdir(parents=True, exist_ok=True)
-            except (FileNotFoundError, NotADirectoryError, FileExistsError, BlockingIOError, PermissionError):
-                return 0
-            copy = os.open(destination / path, os.O_WRONLY | os.O_CREAT, 0o644 | status.st_mode & 0o111)
-            stack.callback(os.close, copy)
-            copied = 0
-            while sent := os.sendfile(copy, source, copied, status.st_size - copied):
-                copied += sent
-            os.utime(copy, ns=(status.st_mtime_ns, status.st_mtime_ns))  # The times show how long a kernel took.
-            return copied
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def _note_unfinished(self, unfinished: dict[str, str], is_final: bool) -> None:
+        now = time.monotonic()
+        self.unfinished = {} if is_final else unfinished
+        self._waiting_since = {key: self._waiting_since.get(key, now) for key in unfinished}
+        for key, since in self._waiting_since.items():
+            if is_final or now - since > _PATIENCE_SECONDS:
+                self._refuse(key, unfinished[key], is_fault=not is_final)
+
+    def _refuse(self, key: str, why: str, is_fault: bool = False) -> None:
+        if len(self.not_learned) < _MOST_NAMED or key in self.not_learned:
+            self.not_learned[key] = printable(why, 300)
+            self.faults |= {key} if is_fault else set()
 
 
-def _completes_triton_entry(path: str) -> bool:
-    work = KINDS["triton"].work_behind(path)
-    return work is not None and work.role != UNDECIDED
+def _changed_at(files: _Files) -> float:
+    """A pod can set a file's modification time, but not this one."""
+    return max(status.st_ctime for status in files.values())
+
+
+def _why_too_large(files: _Files, max_bytes: int) -> str | None:
+    if len(files) > MAX_FILES_PER_ENTRY:
+        return f"it has {len(files)} files, and an entry may have {MAX_FILES_PER_ENTRY}"
+    if (size := sum(status.st_size for status in files.values())) > MAX_ENTRY_BYTES:
+        return f"it has {size >> 20} MiB, and an entry may have {MAX_ENTRY_BYTES >> 20} MiB"
+    return f"it has {size / 2**20:.1f} MiB, which is more than the cache's learn.maxSize" if size > max_bytes else None
+
+
+def _has_changed(now: os.stat_result, listed: os.stat_result) -> bool:
+    return (now.st_size, now.st_mtime_ns) != (listed.st_size, listed.st_mtime_ns)
+
+
+@contextlib.contextmanager
+def _reopened(handle: int, own: bool = False) -> Iterator[int]:
+    """Opens a regular file for reading. With `own`, it also closes `handle`."""
+    with contextlib.ExitStack() as stack:
+        if own:
+            stack.callback(os.close, handle)
+        if not stat.S_ISREG(os.fstat(handle).st_mode):
+            raise FileNotFoundError
+        stack.callback(os.close, file := os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK))
+        yield file
+
+
+def _copy_file(handle: int, listed: os.stat_result, copy: Path) -> bool:
+    try:
+        with _reopened(handle) as source:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with open(
+                os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644 | listed.st_mode & 0o111), "wb"
+            ) as file:
+                copied = 0
+                while sent := os.sendfile(file.fileno(), source, copied, listed.st_size - copied):
+                    copied += sent
+    except (FileNotFoundError, NotADirectoryError, FileExistsError, BlockingIOError):
+        return False
+    os.utime(
+        copy, ns=(listed.st_mtime_ns, listed.st_mtime_ns)
+    )  # ninja compares the times, and they show a kernel's cost.
+    return True

@@ -11,18 +11,19 @@ from itertools import islice
 from pathlib import Path
 
 from tkm._common.errors import TkmError
-from tkm._common.files import remove_tree
+from tkm._common.files import remove_tree, walk_files
 from tkm._common.waiting import woken_by
 from tkm._hub_client import HubRefused
-from tkm.agent.learning.fit import fitting_segments, partition_of
 from tkm.agent.learning.services import Services
-from tkm.agent.learning.spool import Batch, Spool
+from tkm.agent.learning.spool import Batch, Spool, Spooled
 from tkm.agent.pull.tree_ref import ref_of_segment
-from tkm.api.delivery import Learned
+from tkm.api.core import Pod
+from tkm.api.delivery import Learned, Segment
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
-from tkm.api.hub import GRANT_SECONDS, MAX_KEYS, HitList, Offer, Upload
-from tkm.caches.learnable import ORIGINS_FILE, encode_origins, is_denied, read_origins, whole_entries
-from tkm.kube import Logger
+from tkm.api.hub import GRANT_SECONDS, MAX_KEYS, UPLOAD_FILE, HitList, Offer, Partition, Source, Upload
+from tkm.caches.learnable import SNAPSHOT, denials_of, files_by_key
+from tkm.caches.origins import ORIGINS_FILE, Origin, encode_origins, read_origins
+from tkm.kube import Logger, ObjectMeta
 from tkm.oci.compression import zstd_compressing
 from tkm.oci.manifests import LAYER_ZSTD
 from tkm.oci.pack import Member, write_layer
@@ -30,8 +31,8 @@ from tkm.runtime import Backoff
 
 _RETRY = Backoff(first=1, limit=15)
 _PUBLICATION_SECONDS = 600
-"""An accepted entry that no segment has brought back by then was denied or evicted, or is for another GPU."""
-_MOST_ENVIRONMENTS = 16
+"""An accepted entry that no segment has brought back by then was denied or evicted."""
+_MOST_ENVIRONMENTS = 64
 _NEVER = float("inf")
 
 _log = Logger("tkm.agent")
@@ -39,8 +40,7 @@ _log = Logger("tkm.agent")
 
 class Exchange:
     def __init__(self, services: Services, spool: Spool, delivery: Delivery, on_progress: Callable[[], None]) -> None:
-        self.on_progress = on_progress
-        """Called when the spool has gained or lost a batch."""
+        self._on_progress = on_progress
         self.spool, self._services = spool, services
         self.delivery = delivery
         """This is replaced when it changes, as long as it is of the same cache and epoch."""
@@ -49,20 +49,23 @@ class Exchange:
         self._accepted_at: dict[str, float] = {}
         self._offer_again_at: dict[str, float] = {}
         self._offered: set[str] = set()
-        self._hits: dict[str, set[str]] = {}
+        self._hits: set[str] = set()
+        self._origins: dict[str, dict[str, Origin]] = {}
+        """The entries of the held segments that have been needed so far, by the segment's key in the store."""
 
     @property
     def learned(self) -> Learned:
         assert self.delivery.spec.learned is not None
         return self.delivery.spec.learned
 
-    def note_environment(self, environment: str) -> None:
-        others = [each for each in self.spool.holdings.environments if each != environment]
-        self._change_holdings(environments=(environment, *others)[:_MOST_ENVIRONMENTS])
-        self.changed.set()
+    def note_environments(self, environments: Collection[str]) -> None:
+        """The node prefetches the segments of these environments, and the hub keeps them from expiring."""
+        kept = dict.fromkeys((*environments, *self.spool.holdings.environments))
+        self._change_holdings(environments=tuple(kept)[:_MOST_ENVIRONMENTS])
+        self.note_hits(environments)
 
-    def note_hits(self, environment: str, keys: Iterable[str]) -> None:
-        self._hits.setdefault(environment, set()).update(keys)
+    def note_hits(self, keys: Iterable[str]) -> None:
+        self._hits.update(keys)
         self.changed.set()
 
     async def run(self) -> None:
@@ -98,88 +101,122 @@ class Exchange:
                 self._accepted_at.pop(name, None)
                 self._offer_again_at.pop(name, None)
                 self._offered.discard(name)
-                self.on_progress()
+                self._on_progress()
             else:
                 pauses.append(pause)
-        for environment, keys in list(self._hits.items()):
-            while some := tuple(islice(keys, MAX_KEYS)):
-                hits = HitList(epoch=learned.epoch, environment=environment, keys=some)
-                await self._services.hub.report_hits(delivery, hits)
-                keys.difference_update(some)
-            del self._hits[environment]
+        while some := tuple(islice(self._hits, MAX_KEYS)):
+            await self._services.hub.report_hits(delivery, HitList(epoch=learned.epoch, keys=some))
+            self._hits.difference_update(some)
         return min(pauses)
 
     def _change_holdings(self, **changes: object) -> None:
         self.spool.holdings = self.spool.holdings.model_copy(update=changes)
 
     async def _spool_held_segments(self) -> None:
-        store = self._services.store
-        for key, partition in self.spool.holdings.trees.items():
+        store, holdings = self._services.store, self.spool.holdings
+        for key, partition in holdings.trees.items():
             with store.pinned([key]):
                 if tree := store.get(key):
-                    entries = await asyncio.to_thread(whole_entries, partition.tree, tree.files)
-                    origins = await asyncio.to_thread(read_origins, tree.files)
-                    await asyncio.to_thread(self.spool.add, partition, tree.files, entries, origins, None)
+                    entries = await asyncio.to_thread(_entries_in, tree.files)
+                    await asyncio.to_thread(self.spool.add, partition, holdings.sources.get(key), tree.files, entries)
 
     def _prefetch(self, delivery: Delivery, learned: Learned) -> float:
         services, holdings = self._services, self.spool.holdings
-        segments = fitting_segments(learned, services.inventory.latest.host, holdings.environments)
-        refs = [ref_of_segment(delivery, segment) for segment in segments]
-        pauses = [services.puller.prefetch(ref) or _NEVER for ref in refs]
-        held = {
-            ref.key: partition_of(each) for ref, each in zip(refs, segments, strict=True) if services.store.get(ref.key)
+        refs = {
+            ref_of_segment(delivery, each).key: each
+            for each in learned.segments
+            if each.environment in holdings.environments
         }
+        pauses = [services.puller.prefetch(ref_of_segment(delivery, segment)) or _NEVER for segment in refs.values()]
+        held = {key: _partition_of(segment) for key, segment in refs.items() if services.store.get(key)}
         earlier = {key: each for key, each in holdings.trees.items() if services.store.get(key)}
-        self._change_holdings(trees=held if len(held) == len(refs) else earlier | held)
+        trees = held if len(held) == len(refs) else earlier | held
+        sources = {key: _source_of(refs[key]) if key in refs else holdings.sources.get(key) for key in trees}
+        self._change_holdings(trees=trees, sources={key: source for key, source in sources.items() if source})
+        self._origins = {key: origins for key, origins in self._origins.items() if key in trees}
         return min(pauses, default=_NEVER)
 
     async def _advance(self, name: str, batch: Batch, delivery: Delivery) -> float | None:
         """Takes a batch's next step. Returns the seconds until the one after, or None if the batch is finished."""
         if batch.teacher and batch.teacher.service_account not in self.learned.service_accounts:
             return None
-        keys = await asyncio.to_thread(_keys_not_in, batch.files, self._held_roots(batch))
-        if batch.teacher and name not in self._offered:  # The first offer also tells the hub of repeated work.
-            keys = tuple(batch.files)
-        if not (keys := tuple(key for key in keys if not is_denied(key, self.learned.deny))):
+        held = await self._held_origins(batch)
+        is_first = batch.teacher is not None and name not in self._offered  # That offer also tells of repeated work.
+        keys = [key for key, origin in batch.origins.items() if is_first or origin.replaces(held.get(key))]
+        if not (keys := [key for key in keys if is_first or not denials_of(key, self.learned.deny)]):
+            ours, kept = batch.origins.get(SNAPSHOT), held.get(SNAPSHOT)
+            if ours and kept and kept.version != ours.version and kept.teacher != ours.teacher:
+                self._tell(
+                    batch, f"the cache keeps the snapshot of {kept.pod}, which this pod did not start from", False
+                )
             return None
         if name not in self._accepted_at and self._offer_again_at.get(name, 0) <= time.monotonic():
             try:
-                await self._send(name, batch, keys, delivery)
+                await self._send(name, batch, keys, delivery, is_first)
             except HubRefused as refusal:
-                if refusal.status not in (400, 403, 413, 500):
+                if refusal.status not in (400, 403, 413, 500, 507):
                     raise
                 self._services.metrics.teaching_failures.labels(refusal.reason).inc()
                 # An invalid batch would always be refused, and so would the refill of a node on which pods only read.
                 if refusal.status in (400, 413) or (refusal.status, batch.teacher) == (403, None):
                     _log.warning("dropping learned entries", cache=delivery.spec.cache.key, error=refusal)
+                    self._tell(batch, str(refusal), True)
                     return None
                 _log.warning("will offer learned entries again", cache=delivery.spec.cache.key, error=refusal)
                 self._offer_again_at[name] = time.monotonic() + GRANT_SECONDS
         if name in self._accepted_at:
             left = self._accepted_at[name] + _PUBLICATION_SECONDS - time.monotonic()
+            if left <= 0:
+                self._tell(
+                    batch, "the hub has not published it, so check learn.maxSize and the cache's conditions", True
+                )
             return left if left > 0 else None
         return self._offer_again_at[name] - time.monotonic()
 
-    def _held_roots(self, batch: Batch) -> list[Path]:
-        keys = (key for key, partition in self.spool.holdings.trees.items() if partition == batch.partition)
-        return [tree.files for key in keys if (tree := self._services.store.get(key))]
+    def _tell(self, batch: Batch, why: str, is_warning: bool) -> None:
+        if teacher := batch.teacher:
+            namespace, uid = self.delivery.spec.cache.namespace, teacher.id.partition("/")[0]
+            note = f"{batch.partition.tree}/{next(iter(batch.origins))} is not learned: {why}"
+            pod = Pod(metadata=ObjectMeta(name=teacher.pod, namespace=namespace, uid=uid))
+            self._services.recorder.event(pod, "NotLearned", note, warning=is_warning)
 
-    async def _send(self, name: str, batch: Batch, keys: tuple[str, ...], delivery: Delivery) -> None:
+    async def _held_origins(self, batch: Batch) -> dict[str, Origin]:
+        """Returns the newest versions of the batch's entries among the segments that the node holds."""
+        held = dict[str, Origin]()
+        for key in [key for key, partition in self.spool.holdings.trees.items() if partition == batch.partition]:
+            if key not in self._origins and (tree := self._services.store.get(key)):
+                self._origins[key] = await asyncio.to_thread(read_origins, tree.files)
+            for entry in batch.origins.keys() & (origins := self._origins.get(key, {})).keys():
+                newest = max(held.get(entry, origins[entry]), origins[entry], key=lambda each: each.learned_at)
+                held |= {} if 0 < newest.learned_at <= batch.replaces_until else {entry: newest}
+        return held
+
+    async def _send(self, name: str, batch: Batch, keys: list[str], delivery: Delivery, is_first: bool) -> None:
         hub, epoch = self._services.hub, self.learned.epoch
-        is_first = batch.teacher is not None and name not in self._offered
-        seconds = {key: batch.origins[key].seconds * is_first for key in keys}
-        grant = await hub.offer(delivery, Offer(epoch=epoch, partition=batch.partition, keys=seconds))
+        offered = {key: batch.origins[key] for key in keys}
+        grant = await hub.offer(
+            delivery,
+            Offer(
+                epoch=epoch,
+                partition=batch.partition,
+                entries=offered,
+                is_first=is_first,
+                replaces_until=batch.replaces_until,
+            ),
+        )
         self._offered.add(name)
         if is_first and not grant.wanted:
             self.changed.set()  # The node may already hold these entries, and then the batch is finished.
-        if paths := [path for key in grant.wanted for path in batch.files.get(key, ())]:
+        if wanted := {key: offered[key] for key in grant.wanted if key in offered}:
+            paths = [path for key in wanted for path in batch.files[key]]
             members = await asyncio.to_thread(_members, self.spool.files_of(name), paths)
-            origins = encode_origins(batch.origins)
-            members.append(Member(ORIGINS_FILE, origins, len(origins)))
+            upload = Upload(epoch=epoch, partition=batch.partition, source=batch.source).model_dump_json().encode()
+            for file, content in ((ORIGINS_FILE, encode_origins(wanted)), (UPLOAD_FILE, upload)):
+                members.append(Member(file, content, len(content)))
             scratch = await asyncio.to_thread(self.spool.new_scratch)
             try:
                 await write_layer(scratch / "layer", members, LAYER_ZSTD, zstd_compressing, link_duplicates=False)
-                await hub.upload(delivery, Upload(epoch=epoch, partition=batch.partition), scratch / "layer")
+                await hub.upload(delivery, scratch / "layer", sum(member.size for member in members))
             finally:
                 await asyncio.to_thread(remove_tree, scratch)
         if grant.elsewhere:
@@ -188,10 +225,36 @@ class Exchange:
             self._accepted_at[name] = time.monotonic()
 
 
-def _keys_not_in(keys: Collection[str], roots: list[Path]) -> tuple[str, ...]:
-    return tuple(key for key in keys if not any((root / key).exists() for root in roots))
+def _partition_of(segment: Segment) -> Partition:
+    variant = segment.variant
+    return Partition(
+        tree=variant.tree.name, target=variant.target, environment=segment.environment, scope=segment.scope
+    )
+
+
+def _source_of(segment: Segment) -> Source | None:
+    """A segment does not list its workload's factors, so a refilled hub can compare pods only with later teachers."""
+    tree = segment.variant.tree
+    if not (segment.expected_for and segment.workload):
+        return None
+    return Source(
+        workload=segment.workload,
+        image=tree.built_for or "",
+        expected_for=segment.expected_for,
+        env=tree.env,
+        location=segment.location,
+    )
+
+
+def _entries_in(root: Path) -> dict[str, Spooled]:
+    origins, sizes = read_origins(root), {path: entry.stat().st_size for path, entry in walk_files(root)}
+    files = files_by_key(origins, sizes)
+    return {key: Spooled(paths, sum(sizes[path] for path in paths), origins[key]) for key, paths in files.items()}
 
 
 def _members(root: Path, paths: list[str]) -> list[Member]:
     statuses = {path: (root / path).stat() for path in paths}
-    return [Member(path, str(root / path), each.st_size, bool(each.st_mode & 0o100)) for path, each in statuses.items()]
+    return [
+        Member(path, str(root / path), each.st_size, bool(each.st_mode & 0o100), each.st_mtime_ns)
+        for path, each in statuses.items()
+    ]

@@ -6,27 +6,38 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from tkm._common.files import remove_tree, write_atomically
 from tkm.agent.linux import boot_id
 from tkm.agent.store.capacity import spare_bytes
-from tkm.api.hub import MAX_FILES_PER_ENTRY, MAX_FILES_PER_UPLOAD, MAX_KEYS, Partition
-from tkm.caches.learnable import LearnableEntry, Origin
+from tkm.api.hub import MAX_FILES_PER_ENTRY, MAX_FILES_PER_UPLOAD, MAX_KEYS, Partition, Source
+from tkm.caches.origins import Origin
 from tkm.kube import Model
 
-MAX_BYTES = 1 << 30
+MAX_BYTES = 8 << 30
 _BATCH_BYTES = 64 << 20
 
 
 class Teacher(Model):
     pod: str
     service_account: str
+    id: str = ""
+    """The pod's UID and the container's name."""
+
+
+class Spooled(NamedTuple):
+    files: list[str]
+    size: int
+    origin: Origin
 
 
 class Batch(Model):
     """Entries that are waiting for the hub, or for the segment that the hub makes of them."""
 
     partition: Partition
+    source: Source | None = None
+    replaces_until: float = 0
     teacher: Teacher | None = None
     """None if the entries come from a segment, to refill a hub that has lost it."""
     files: Mapping[str, tuple[str, ...]]
@@ -43,6 +54,7 @@ class Holdings(Model):
     hub_ca: str | None = None
     trees: Mapping[str, Partition] = {}
     """The segments that the node got from the hub with that CA, by their key in the store."""
+    sources: Mapping[str, Source] = {}
 
 
 class Spool:
@@ -68,8 +80,8 @@ class Spool:
         """A refill takes no space, because its files are hard links into the store."""
         return sum(batch.size for batch in list(self.batches.values()) if batch.teacher)
 
-    def has_room(self) -> bool:
-        return self.size < MAX_BYTES and spare_bytes(self.directory.parents[1]) > 0
+    def has_room(self, size: int) -> bool:
+        return self.size < MAX_BYTES and spare_bytes(self.directory.parents[1]) > size
 
     def save_holdings(self) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
@@ -85,10 +97,11 @@ class Spool:
     def add(
         self,
         partition: Partition,
+        source: Source | None,
         root: Path,
-        entries: Mapping[str, LearnableEntry],
-        origins: Mapping[str, Origin],
-        teacher: Teacher | None,
+        entries: Mapping[str, Spooled],
+        teacher: Teacher | None = None,
+        replaces_until: float = 0,
     ) -> None:
         for some in _in_batches(entries):
             files = self.files_of(name := f"{time.time_ns()}-{os.urandom(2).hex()}")
@@ -97,9 +110,11 @@ class Spool:
                 os.link(root / path, files / path)
             batch = Batch(
                 partition=partition,
+                source=source,
+                replaces_until=replaces_until,
                 teacher=teacher,
                 files={key: tuple(entry.files) for key, entry in some.items()},
-                origins={key: origins.get(key, Origin()) for key in some},
+                origins={key: entry.origin for key, entry in some.items()},
                 size=sum(entry.size for entry in some.values()),
                 boot_id=boot_id(),
             )
@@ -112,8 +127,8 @@ class Spool:
         remove_tree(self.files_of(name).parent)
 
 
-def _in_batches(entries: Mapping[str, LearnableEntry]) -> Iterator[dict[str, LearnableEntry]]:
-    batch, size, files = dict[str, LearnableEntry](), 0, 0
+def _in_batches(entries: Mapping[str, Spooled]) -> Iterator[dict[str, Spooled]]:
+    batch, size, files = dict[str, Spooled](), 0, 0
     for key, entry in entries.items():
         batch[key], size, files = entry, size + entry.size, files + len(entry.files)
         if size >= _BATCH_BYTES or len(batch) >= MAX_KEYS or files > MAX_FILES_PER_UPLOAD - MAX_FILES_PER_ENTRY:

@@ -1,130 +1,158 @@
-"""Moves what one pod compiles into one volume to its cache's spool."""
+"""Moves what one container compiles to its cache's spool, once the container has proved it. All I/O blocks."""
 
-import asyncio
 import contextlib
 import time
 from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from tkm._common.files import remove_tree
-from tkm.agent.learning.collector import Collector
-from tkm.agent.learning.exchange import Exchange
-from tkm.agent.learning.services import Services
-from tkm.agent.learning.spool import Teacher
-from tkm.agent.volumes.record import Enrolment, Volume
-from tkm.api.core import PodStatus
-from tkm.api.hub import Partition
-from tkm.caches.costs import Timeline, graph_seconds
-from tkm.caches.factors import FACTORS, without_secrets
-from tkm.caches.kinds import KINDS
-from tkm.caches.learnable import LearnableEntry, Origin, whole_entries
-from tkm.kube import KubeError, Logger, Resource, find_condition
-
-_PAUSE, _PAUSE_IF_IT_MAY_VANISH = 1.0, 0.2
-_PAUSE_PER_COST, _LONGEST_PAUSE = 50, 60.0
-_LAST_LOOKS, _API_SECONDS = 10, 1.0
-
-_log = Logger("tkm.agent")
+from tkm._common.text import printable
+from tkm.agent.learning.collector import Collector, Entry, Opened
+from tkm.agent.learning.places import Place
+from tkm.agent.learning.spool import Spool, Spooled, Teacher
+from tkm.agent.metrics import AgentMetrics
+from tkm.api.hub import Partition, Source
+from tkm.api.report import NotLearned
+from tkm.caches.costs import Timeline, graph_seconds, interval_of, is_part_of_a_graph
+from tkm.caches.learnable import WORKLOAD_SCOPES, Scope
+from tkm.caches.origins import Origin
+from tkm.caches.triton import best_timing, is_group
 
 
-class _Pod(Resource, api_version="v1", kind="Pod"):
-    status: PodStatus = PodStatus()
+class Lesson(NamedTuple):
+    """What one run of a container teaches as, and what it started from."""
+
+    teacher: Teacher
+    destinations: Mapping[tuple[Place, Scope], tuple[Partition, Source]]
+    given: Mapping[tuple[Place, str], Origin]
+    set_aside_until: float = 0
+    """In a cold trial, the newest `learned_at` of what the container did not get."""
+
+
+@dataclass
+class _Unproved:
+    place: Place
+    root: Path
+    entries: dict[str, Entry] = field(default_factory=dict)
+
+
+def _named(collector: Collector, key: str) -> NotLearned:
+    return NotLearned(tree=collector.place.tree, entry=printable(key, 300), reason=collector.not_learned[key])
 
 
 class Teaching:
-    def __init__(self, services: Services, exchange: Exchange, volume: Volume, enrolment: Enrolment) -> None:
-        self._services, self._exchange, self._volume, self._enrolment = services, exchange, volume, enrolment
-        self._tree = volume.attributes["tree"]
-        self._collector = Collector(self._tree, services.files.writes_of(volume), volume.handed_over_ns)
-        self._lock = asyncio.Lock()
-        self._problem: str | None = None
-        self.has_unfinished_entries = False
-        self._timeline, self._started_well = Timeline(), False
+    def __init__(self, spool: Spool, places: Sequence[Place], metrics: AgentMetrics) -> None:
+        self._spool, self._metrics = spool, metrics
+        self._collectors = {place: Collector(place) for place in places}
+        self._unproved: list[_Unproved] = []
+        self._timeline = Timeline()
 
-    async def run(self) -> None:
-        # The kubelet removes an emptyDir within a second of its pod's end, and does not wait for the agent.
-        may_vanish = self._volume.is_empty_dir and self._enrolment.ends_by_itself
-        while True:
-            started = time.monotonic()
-            found_some = await asyncio.shield(self._look(is_last=False))
-            for_cost = 0 if found_some else min((time.monotonic() - started) * _PAUSE_PER_COST, _LONGEST_PAUSE)
-            await asyncio.sleep(_PAUSE_IF_IT_MAY_VANISH if may_vanish and for_cost < _PAUSE else max(_PAUSE, for_cost))
+    @property
+    def waiting(self) -> int:
+        unfinished = sum(len(collector.unfinished) for collector in self._collectors.values())
+        return unfinished + sum(len(each.entries) for each in self._unproved)
 
-    async def finish(self) -> None:
-        """Spools what is left. It never waits for the hub, since the pod is waiting to end."""
-        for _ in range(_LAST_LOOKS):
-            if not await self._look(is_last=True):
-                return
+    @property
+    def has_unfinished(self) -> bool:
+        return any(collector.unfinished for collector in self._collectors.values())
 
-    async def _look(self, is_last: bool) -> bool:
-        async with self._lock:
-            try:
-                new, problem = await asyncio.to_thread(self._collector.new_entries, is_last), None
-                if found_some := bool(new) and (self._tree != "vllm" or await self._has_started_well()):
-                    await asyncio.to_thread(self._spool, new)
-            except OSError as error:
-                found_some, problem = False, f"cannot keep what the pod compiles for the hub: {error.strerror or error}"
-            except Exception as error:  # Nothing that a pod writes may keep it from ending.
-                _log.exception("could not collect entries", pod=self._volume.pod.key)
-                found_some, problem = False, f"the agent failed with {type(error).__name__}: see its log"
-        if problem and problem != self._problem:
-            self._services.recorder.event(self._volume.pod, "NotLearning", problem, warning=True)
-        self._problem = problem
-        if found_some:
-            self._exchange.changed.set()
-        if found_some or self.has_unfinished_entries != self._collector.has_unfinished_entries:
-            self.has_unfinished_entries = self._collector.has_unfinished_entries
-            self._exchange.on_progress()
-        return found_some
+    @property
+    def unproved_parts(self) -> set[tuple[Place, Scope]]:
+        return {(each.place, entry.scope) for each in self._unproved for entry in each.entries.values()}
 
-    def _spool(self, new: list[tuple[str, list[str]]]) -> None:
-        spool = self._exchange.spool
-        if not spool.has_room():
-            raise OSError("the node's spool or its disk is full, so check that the hub is running")
-        scratch = spool.new_scratch()
-        try:
-            keys = self._collector.copy(new, scratch)
-            whole = whole_entries(self._tree, scratch)
-            for factors in scratch.rglob(FACTORS):  # They record the pod's variables, which may hold secrets.
-                factors.write_bytes(without_secrets(factors.read_bytes()))
-            by_partition = defaultdict[Partition, dict[str, LearnableEntry]](dict)
-            for key, entry in whole.items():
-                by_partition[self._partition_of(entry)][key] = entry
-            origins = {key: self._origin_of(entry, scratch) for key, entry in whole.items()}
-            teacher = Teacher(pod=self._volume.pod_name, service_account=self._enrolment.service_account or "")
-            for partition, entries in by_partition.items():
-                spool.add(partition, scratch, entries, origins, teacher)
-        finally:
-            remove_tree(scratch)
-        self._collector.mark_done(keys)
-        if skipped := [key for key in keys if key not in whole]:
-            _log.info("not learning damaged or oversized entries", pod=self._volume.pod.key, keys=skipped[:5])
-        self._services.metrics.collected.labels("whole").inc(len(whole))
-        self._services.metrics.collected.labels("skipped").inc(len(skipped))
+    @property
+    def faults(self) -> list[NotLearned]:
+        return [_named(each, key) for each in self._collectors.values() for key in sorted(each.faults)]
 
-    async def _has_started_well(self) -> bool:
-        """Returns True once the pod has been Ready or has succeeded. Until then, a rank may be incomplete."""
-        if not self._started_well:
-            with contextlib.suppress(KubeError, TimeoutError):
-                async with asyncio.timeout(_API_SECONDS):
-                    pod = await self._services.client.get(_Pod, self._volume.pod_name, namespace=self._volume.namespace)
-                ready = find_condition(pod.status.conditions, "Ready")
-                exits = [each.state.terminated for each in pod.status.container_statuses]
-                succeeded = bool(exits) and all(each and not each.exit_code for each in exits)
-                self._started_well = succeeded or bool(ready and ready.holds)
-        return self._started_well
+    @property
+    def not_learned(self) -> list[NotLearned]:
+        """The faults come first."""
+        others = (
+            (each, key) for each in self._collectors.values() for key in sorted(each.not_learned.keys() - each.faults)
+        )
+        return [*self.faults, *(_named(each, key) for each, key in others)]
 
-    def _partition_of(self, entry: LearnableEntry) -> Partition:
-        environment = None if entry.portable_to else self._enrolment.environment
-        target = entry.portable_to or self._enrolment.target
-        return Partition.model_validate({"tree": self._tree, "target": target, "environment": environment})
+    def collect(self, has_ended: bool, max_bytes: int, is_there: Callable[[], bool]) -> bool:
+        """Copies the finished entries, and returns whether there were any.
 
-    def _origin_of(self, entry: LearnableEntry, root: Path) -> Origin:
-        if entry.compiled_during:
-            seconds = self._timeline.add(entry.compiled_during)
+        All are opened before any is copied, since the kubelet removes an emptyDir within a second of its pod's end.
+        """
+        with contextlib.ExitStack() as stack:
+            opened = dict[Place, list[Opened]]()
+            for place, collector in self._collectors.items():
+                held = (
+                    () if has_ended else {key for each in self._unproved if each.place is place for key in each.entries}
+                )
+                opened[place] = collector.open_finished(has_ended, max_bytes, postponed=held)
+                for entry in opened[place]:
+                    stack.callback(entry.close)
+            if not is_there():
+                raise OSError("the kubelet removed the pod's volumes before the agent had looked at them a last time")
+            for place, entries in ((place, entries) for place, entries in opened.items() if entries):
+                if not self._spool.has_room(sum(each.st_size for entry in entries for each in entry.statuses.values())):
+                    raise OSError("the node's spool or its disk is full, so check that the hub is running")
+                self._unproved.append(copies := _Unproved(place, self._spool.new_scratch()))
+                for entry in entries:
+                    if copy := self._collectors[place].copy(entry, copies.root):
+                        copies.entries[copy.key] = copy
+                    else:
+                        self._metrics.collected.labels("skipped").inc()
+        return any(opened.values())
+
+    def has_proved(self, until: float) -> bool:
+        return any(
+            not each.entries or any(e.written_at <= until for e in each.entries.values()) for each in self._unproved
+        )
+
+    def spool_proved(self, until: float, lesson: Lesson) -> None:
+        for copies in list(self._unproved):
+            by_scope = defaultdict[Scope, dict[str, Spooled]](dict)
+            for entry in [each for each in copies.entries.values() if each.written_at <= until]:
+                given = lesson.given.get((copies.place, entry.key))
+                if not (given and given.version == entry.version):
+                    origin = self._origin_of(
+                        entry, copies, lesson, max(given.learned_at if given else 0, lesson.set_aside_until)
+                    )
+                    by_scope[entry.scope][entry.key] = Spooled(entry.files, entry.size, origin)
+            for scope, entries in by_scope.items():
+                replaces_until = lesson.set_aside_until if scope in WORKLOAD_SCOPES else 0
+                self._spool.add(
+                    *lesson.destinations[copies.place, scope], copies.root, entries, lesson.teacher, replaces_until
+                )
+                self._metrics.collected.labels("whole").inc(len(entries))
+            copies.entries = {key: each for key, each in copies.entries.items() if each.written_at > until}
+            if not copies.entries:
+                self._unproved.remove(copies)
+                remove_tree(copies.root)
+
+    def drop_unproved(self, why: str) -> None:
+        """If the container is restarted and runs well, the same files are taken again."""
+        while self._unproved:
+            copies = self._unproved.pop()
+            self._collectors[copies.place].forget(copies.entries, why)
+            remove_tree(copies.root)
+
+    def _origin_of(self, entry: Entry, copies: _Unproved, lesson: Lesson, based_on: float) -> Origin:
+        files, kind = [copies.root / path for path in entry.files], copies.place.layout.kind
+        groups = [file.name.removeprefix("__grp__") for file in files if is_group(file.name)]
+        if groups and not is_part_of_a_graph(groups[0]) and (interval := interval_of(files)):
+            seconds = self._timeline.add(interval)
         else:
-            graphs = (
-                path for path in entry.files if (work := KINDS[self._tree].work_behind(path)) and work.role == "graph"
-            )
-            seconds = sum({graph_seconds(root / path) for path in graphs})  # A model's layers share their graphs.
-        return Origin(self._volume.pod_name, self._enrolment.images[:512], seconds=min(round(seconds, 3), 86400))
+            graphs = (path for path in entry.files if (work := kind.work_behind(path)) and work.role == "graph")
+            seconds = sum(
+                {graph_seconds(copies.root / path) for path in graphs}
+            )  # A model's layers share their graphs.
+        is_tuning = len(files) == 1 and files[0].name.endswith(".autotune.json")
+        return Origin(
+            pod=lesson.teacher.pod,
+            image=lesson.destinations[copies.place, entry.scope][1].image,
+            seconds=min(round(seconds, 3), 86400),
+            version=entry.version,
+            teacher=lesson.teacher.id,
+            written_at=time.time(),
+            based_on=based_on,
+            best_timing=best_timing(files[0]) if is_tuning else None,
+        )

@@ -1,0 +1,73 @@
+"""Keeps a spool and an exchange for each learning cache that this node has served."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from tkm._common.files import remove_tree
+from tkm._common.waiting import cancel_all
+from tkm.agent.learning.exchange import Exchange
+from tkm.agent.learning.services import Services
+from tkm.agent.learning.spool import Spool
+from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
+from tkm.kube import Logger
+
+_log = Logger("tkm.agent")
+
+
+class Exchanges:
+    def __init__(
+        self,
+        services: Services,
+        deliveries: Callable[[], Iterable[Delivery]],
+        are_current: Callable[[], bool],
+        on_progress: Callable[[], None],
+    ) -> None:
+        self._services, self._deliveries, self._are_current = services, deliveries, are_current
+        self._on_progress, self._root = on_progress, services.store.root / "learned"
+        self._spools: dict[str, Spool] = {}
+        self._running: dict[str, tuple[Exchange, asyncio.Task[None]]] = {}
+        services.metrics.spooled_bytes.set_function(lambda: sum(each.size for each in list(self._spools.values())))
+
+    def load(self) -> None:
+        """Takes over an earlier agent's spools. This does blocking I/O."""
+        for directory in self._root.glob("*"):
+            self._spools[directory.name] = spool = Spool(directory)
+            spool.load()
+
+    def held_trees(self) -> set[str]:
+        """Returns the segments that must stay in the store, even if no Delivery lists them any more."""
+        return {key for spool in self._spools.values() for key in spool.holdings.trees}
+
+    def has_batches_of(self, pod_uid: str) -> bool:
+        teachers = (batch.teacher for spool in self._spools.values() for batch in list(spool.batches.values()))
+        return any(teacher and teacher.id.startswith(f"{pod_uid}/") for teacher in teachers)
+
+    def of(self, delivery: Delivery) -> Exchange | None:
+        if (name := _spool_name(delivery)) is None:
+            return None
+        if name not in self._running:
+            spool = self._spools.setdefault(name, Spool(self._root / name))
+            exchange = Exchange(self._services, spool, delivery, self._on_progress)
+            self._running[name] = exchange, asyncio.create_task(exchange.run())
+        (exchange := self._running[name][0]).delivery = delivery
+        return exchange
+
+    async def follow_deliveries(self) -> None:
+        current = {name: each for each in self._deliveries() if (name := _spool_name(each))}
+        for exchange in filter(None, (self.of(current[name]) for name in self._spools.keys() & current.keys())):
+            exchange.changed.set()
+        for name in self._spools.keys() - current.keys() if self._are_current() else ():
+            spool, running = self._spools.pop(name), self._running.pop(name, None)
+            await cancel_all([running[1]] if running else [])
+            try:
+                await asyncio.to_thread(remove_tree, spool.directory)
+            except OSError as error:
+                _log.warning("could not remove a spool", error=error)
+
+    async def stop(self) -> None:
+        await cancel_all(task for _, task in self._running.values())
+
+
+def _spool_name(delivery: Delivery) -> str | None:
+    spec = delivery.spec
+    return f"{spec.cache.uid}.{spec.learned.epoch}" if spec.learned else None

@@ -1,0 +1,131 @@
+"""Finds the trees in a volume, and what a pod has written to them. All I/O blocks."""
+
+import contextlib
+import os
+import posixpath
+import stat
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tkm._common.files import open_beneath
+from tkm.agent.volumes.record import Volume
+from tkm.agent.volumes.request import trees_in
+from tkm.caches.kinds import CacheTable
+from tkm.caches.known import KnownCache
+from tkm.caches.learnable import Layout, Scope, is_lock
+
+MOST_LISTED, _MAX_DEPTH, _MAX_PATH = 500_000, 48, 1000
+
+
+@dataclass
+class Listing:
+    files: dict[str, dict[str, os.stat_result]] = field(default_factory=lambda: defaultdict(dict))
+    """By the key of their entry, and then by their path in the tree."""
+    locks: dict[str, os.stat_result] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why each of these paths cannot be learned."""
+    is_complete: bool = True
+
+
+@dataclass(eq=False)
+class Place:
+    """One tree in one volume."""
+
+    volume_id: str
+    layout: Layout
+    under: str
+    """The tree's directory in the volume."""
+    location: str
+    """Where the container sees the tree."""
+    view: Path
+    """The volume as the pod sees it."""
+    writes: Path
+    """The directory that holds what the pod wrote, which for an overlay is quicker to walk."""
+    since_ns: int
+    kept_times: set[int] = field(default_factory=set)
+    """The times of a delivered snapshot's files, which may be later than `since_ns`."""
+
+    @property
+    def tree(self) -> str:
+        return self.layout.row.name
+
+    def in_volume(self, path: str) -> str:
+        return f"{self.under}/{path}".strip("/")
+
+    def is_by_pod(self, status: os.stat_result) -> bool:
+        return status.st_mtime_ns > self.since_ns and status.st_mtime_ns not in self.kept_times
+
+    def written(self, is_settled: Callable[[str, os.stat_result], bool] = lambda *_: False) -> Listing:
+        """Lists what the pod wrote. It does not look into a directory for which `is_settled` returns True."""
+        return self._list(self.writes, "", self.is_by_pod, is_settled)
+
+    def written_scopes(self) -> set[Scope]:
+        return {self.layout.scope_of(key, files) for key, files in self.written().files.items()}
+
+    def all_below(self, directory: str) -> Listing:
+        return self._list(self.view, directory, lambda _: True, lambda *_: False)
+
+    def _list(
+        self,
+        root: Path,
+        top: str,
+        is_wanted: Callable[[os.stat_result], bool],
+        is_settled: Callable[[str, os.stat_result], bool],
+    ) -> Listing:
+        """The pod can swap files at any moment, and the agent is root. So this follows no link, and has limits."""
+        found, pending, left = Listing(), [top], MOST_LISTED
+        while pending:
+            for path, status in self._children(root, pending.pop()):
+                if (left := left - 1) < 0:
+                    found.is_complete = False
+                    return found
+                is_directory, name = stat.S_ISDIR(status.st_mode), path.rpartition("/")[2]
+                if is_lock(name) and not is_directory:
+                    found.locks[path] = status
+                elif self.layout.is_debris(path):
+                    inside = self._children(root, path) if is_directory and name in ("locks", "tmp") else ()
+                    found.locks |= {each: status for each, status in inside if is_lock(posixpath.basename(each))}
+                elif why := self.layout.why_left_out(path) or _why_unfit(path, status):
+                    found.left_out |= {path: why} if is_wanted(status) else {}
+                elif is_directory:
+                    pending += [] if is_settled(path, status) else [path]
+                elif is_wanted(status):
+                    found.files[self.layout.key_of(path)][path] = status
+        return found
+
+    def _children(self, root: Path, directory: str) -> Iterator[tuple[str, os.stat_result]]:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:  # The pod may have deleted the directory.
+            stack.callback(os.close, descriptor := open_beneath(root, self.in_volume(directory), os.O_DIRECTORY))
+            for entry in stack.enter_context(os.scandir(descriptor)):
+                with contextlib.suppress(OSError):
+                    status = entry.stat(follow_symlinks=False)
+                    if not (stat.S_ISCHR(status.st_mode) and not status.st_rdev):  # An overlay marks deletions so.
+                        yield f"{directory}/{entry.name}".lstrip("/"), status
+
+
+def places_in(volume: Volume, writes: Path, table: CacheTable, has_ranks: bool) -> list[Place]:
+    """A volume that was written by hand takes part in learning only if it names its tree and its path."""
+    attributes = volume.attributes
+    if "mountPath" not in attributes:
+        return []
+    mount_path = posixpath.normpath(attributes["mountPath"])
+    several = trees_in(attributes) or {}
+    found = [(name, name, posixpath.normpath(path or f"{mount_path}/{name}")) for name, path in several.items()]
+    found += [(attributes["tree"], "", mount_path)] if "tree" in attributes else []
+    return [
+        Place(volume.volume_id, Layout(row, has_ranks), under, location, volume.target, writes, volume.handed_over_ns)
+        for name, under, location in found
+        if (row := table[name] if name in table else KnownCache(name, volume.env or "CACHE_DIR"))
+    ]
+
+
+def _why_unfit(path: str, status: os.stat_result) -> str | None:
+    if len(path) > _MAX_PATH or path.count("/") > _MAX_DEPTH:
+        return f"its path has more than {_MAX_PATH} characters or {_MAX_DEPTH} levels"
+    if not path.isprintable() or "/.wh." in f"/{path}":
+        return "an image cannot hold its name"
+    if stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode):
+        return None
+    return "only regular files are learned, not links or special files"

@@ -1,0 +1,242 @@
+"""Copies learned entries into one container's trees.
+
+A container's image is known only once the container exists. So the entries that it is likely to get are copied into a
+hidden directory of its volume beforehand, and renamed into place when they have turned out to be right.
+"""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from tkm._common.errors import TkmError
+from tkm._common.files import bytes_until_eviction
+from tkm.agent.learning.identity import Identity
+from tkm.agent.learning.places import Place
+from tkm.agent.learning.services import Services
+from tkm.agent.pull.tree_ref import ref_of_segment
+from tkm.agent.store.capacity import spare_bytes
+from tkm.agent.store.tree import View
+from tkm.agent.volumes.copier import Copier, discard_staged, in_copying_thread
+from tkm.agent.volumes.files import NoRoom
+from tkm.agent.volumes.record import Volume
+from tkm.api.delivery import Segment
+from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
+from tkm.caches.learnable import SCOPES, Scope, denials_of
+from tkm.caches.origins import ORIGINS_FILE, Origin, read_origins
+
+
+class Part(NamedTuple):
+    """The entries of one scope in one tree."""
+
+    place: Place
+    scope: Scope
+
+    @property
+    def staging(self) -> str:
+        return f".tkm-staged-{self.place.tree}-{self.scope}"
+
+
+Wanted = Mapping[Part, Sequence[Segment]]
+
+
+@dataclass
+class _Staged:
+    segments: Sequence[Segment]
+    copier: Copier
+    layers: dict[str, list[Path]]
+    """The store's directories for each segment, by its digest."""
+    origins: dict[str, Origin]
+    size: int = 0
+
+
+@dataclass
+class _Received:
+    layers: dict[str, list[Path]] = field(default_factory=dict)
+    entries: int = 0
+
+
+class Receiving:
+    def __init__(self, services: Services, places: Sequence[Place]) -> None:
+        self._services, self._places = services, places
+        self.given: dict[tuple[Place, str], Origin] = {}
+        """The version of each entry that the container was given."""
+        self.teachers: set[str] = set()
+        """Some of the pods that taught those entries."""
+        self.problems: dict[Part, TkmError] = {}
+        self._staged: dict[Part, _Staged] = {}
+        self._received: dict[Part, _Received] = {}
+
+    def cache_image_of(self, place: Place) -> str | None:
+        volume = self._volume(place)
+        return volume.digest if place.tree in (volume.tree, *volume.trees) else None
+
+    def wanted(self, segments: Sequence[Segment], expected: Identity, actual: Identity | None) -> Wanted:
+        """Returns the segments for each part. Without `actual`, they are those of the last such pod that taught."""
+        by_part = defaultdict[tuple[str, Scope | None], list[Segment]](list)
+        for segment in sorted(segments, key=lambda each: (-each.learned_at, each.digest)):
+            by_part[segment.variant.tree.name, segment.scope].append(segment)
+        wanted = {}
+        for part in (
+            Part(place, scope) for place in self._places for scope in SCOPES if (place.tree, scope) in by_part
+        ):
+            offered, image = by_part[part.place.tree, part.scope], self.cache_image_of(part.place)
+            hint = expected.environment(part.scope, image)
+            likely = next((each.environment for each in offered if each.expected_for == hint), None)
+            environment = actual.environment(part.scope, image) if actual else likely
+            wanted[part] = [each for each in offered if each.environment == environment]
+        return {part: some for part, some in wanted.items() if some}
+
+    def has_received(self, part: Part) -> bool:
+        return part in self._received
+
+    def is_ready(self, part: Part, segments: Sequence[Segment]) -> bool:
+        """Returns whether all of these segments are staged, or already in the tree."""
+        have = self._staged[part].layers if part in self._staged else self._received.get(part, _Received()).layers
+        return have.keys() == {each.digest for each in segments}
+
+    @property
+    def staged(self) -> list[Part]:
+        return list(self._staged)
+
+    async def stage(self, delivery: Delivery, wanted: Wanted, deny: Collection[str]) -> None:
+        """Stages each part whose segments the node holds, and starts to pull the others. It waits for no pull."""
+        for part in [part for part in self._staged if not (part in wanted and self.is_ready(part, wanted[part]))]:
+            await self._discard(part)
+        self.problems = {part: problem for part, problem in self.problems.items() if part in wanted}
+        for part, segments in wanted.items():
+            if not self.is_ready(part, segments):
+                try:
+                    await self._stage(delivery, part, segments, deny)
+                except TkmError as error:
+                    self.problems[part] = error
+
+    async def _stage(self, delivery: Delivery, part: Part, segments: Sequence[Segment], deny: Collection[str]) -> None:
+        services, refs = self._services, [ref_of_segment(delivery, segment) for segment in segments]
+        for ref in refs:
+            services.puller.prefetch(ref)
+        if error := next(filter(None, (services.puller.state_of(ref).error for ref in refs)), None):
+            raise error
+        if len(trees := list(filter(None, (services.store.get(ref.key) for ref in refs)))) < len(refs):
+            return
+        earlier, view = self._received.get(part, _Received()).layers, View(part.place.location, part.place.under)
+        with services.store.pinned([ref.key for ref in refs]):
+            layers = {
+                segment.digest: [await services.store.view(tree, view), *([] if view.stands_alone else [tree.files])]
+                for segment, tree in zip(segments, trees, strict=True)
+            }
+            new = [layer for digest, some in layers.items() if digest not in earlier for layer in some]
+            volume = self._volume(part.place)
+            async with services.volumes.lock_of(volume.pod_uid) if volume.is_empty_dir else asyncio.Lock():
+                copier, origins = await in_copying_thread(partial(self._copy, part, volume, new, deny))
+                self._staged[part] = _Staged(segments, copier, layers, origins, size := copier.size)
+                await self._add_copied_bytes(part.place, size)
+        self.problems.pop(part, None)
+
+    def _copy(
+        self, part: Part, volume: Volume, layers: list[Path], deny: Collection[str]
+    ) -> tuple[Copier, dict[str, Origin]]:
+        """Writes through the pod's own view of the volume, because an overlay hides changes to its directories."""
+        place, is_snapshot = part.place, part.scope == "snapshot"
+        copier = Copier(layers, lambda path: path.endswith(ORIGINS_FILE) or bool(denials_of(path, deny)))
+        origins = {key: each for layer in reversed(layers) for key, each in read_origins(layer / place.under).items()}
+        if not is_snapshot:
+            copier.leave_out_existing(volume.target)
+            origins = {key: origin for key, origin in origins.items() if copier.has(place.in_volume(key))}
+        room = spare_bytes(volume.target) // 2
+        if volume.room_for_copies is not None:
+            left_for_pod = volume.room_for_copies - self._services.monitor.bytes_used_by(volume)
+            room = min(room, left_for_pod, bytes_until_eviction(volume.target))
+        if copier.size > max(room, 0):
+            raise NoRoom(
+                f"the {copier.size / 2**20:.1f} MiB for {place.tree} would take more than half of the space that the "
+                "pod may use: raise its limit of ephemeral storage"
+            )
+        copier.stage(volume.target, part.staging, None if is_snapshot else volume.handed_over_ns)
+        return copier, origins
+
+    async def reveal(self, parts: Sequence[Part], is_late: bool) -> None:
+        """Renames staged parts into place. `is_late` means that the container may have missed them already."""
+        services = self._services
+        for volume_id in dict.fromkeys(part.place.volume_id for part in parts):
+            own = {part: self._staged.pop(part) for part in parts if part.place.volume_id == volume_id}
+            async with services.monitor.paused(volume_id, scan_first=is_late):
+                for part, staged in own.items():
+                    if part.scope == "snapshot":
+                        part.place.kept_times |= staged.copier.times
+                        services.monitor.keep_times(volume_id, staged.copier.times)
+                await asyncio.to_thread(_publish, own)
+                for part, staged in own.items():
+                    self._received[part] = _Received(staged.layers, sum(each.entries for each in staged.segments))
+                    self.given |= {(part.place, key): origin for key, origin in staged.origins.items()}
+                    self.teachers.update(
+                        islice({each.pod for each in staged.origins.values()}, max(3 - len(self.teachers), 0))
+                    )
+                await self._record(volume_id, is_late and any(each.size for each in own.values()))
+            await services.monitor.watch_for_hits(volume_id)
+
+    async def _discard(self, part: Part) -> None:
+        staged = self._staged.pop(part)
+        await asyncio.to_thread(discard_staged, part.place.view, part.staging)
+        await self._add_copied_bytes(part.place, -staged.size)
+
+    async def adopt(self) -> None:
+        """Finds out what an earlier agent gave the container."""
+        for place in self._places:
+            for layer in (self._services.store.root / each for each in self._volume(place).learned_layers):
+                origins = await asyncio.to_thread(read_origins, layer / place.under)
+                self.given |= {(place, key): origin for key, origin in origins.items()}
+
+    async def published_origins(self, delivery: Delivery, wanted: Wanted) -> dict[tuple[Place, str], Origin] | None:
+        """Returns the origin of each entry in `wanted`, or None if the node does not hold them all yet."""
+        published = dict[tuple[Place, str], Origin]()
+        for part, segment in ((part, segment) for part, segments in wanted.items() for segment in segments):
+            if (tree := self._services.store.get(ref_of_segment(delivery, segment).key)) is None:
+                return None
+            origins = await asyncio.to_thread(read_origins, tree.files)
+            published |= {(part.place, key): origin for key, origin in origins.items()}
+        return published
+
+    async def forget(self, is_gone: Callable[[Place, str], bool]) -> None:
+        """Called after entries were removed from the volumes, so that the parts are delivered again."""
+        self.given = {where: origin for where, origin in self.given.items() if not is_gone(*where)}
+        self._received.clear()
+        for part in self.staged:
+            await self._discard(part)
+        for volume_id in {place.volume_id for place in self._places}:
+            if not any(place.volume_id == volume_id for place, _ in self.given):
+                await self._services.volumes.update(volume_id, learned_layers=(), learned_entries=0, copied_bytes=0)
+
+    async def _record(self, volume_id: str, is_late: bool) -> None:
+        volumes, root = self._services.volumes, self._services.store.root
+        own = [received for part, received in self._received.items() if part.place.volume_id == volume_id]
+        layers = (layer for received in own for some in received.layers.values() for layer in some)
+        await volumes.update(
+            volume_id,
+            learned_layers=tuple(str(layer.relative_to(root)) for layer in layers),
+            learned_entries=sum(received.entries for received in own),
+            **({"is_late": True} if is_late else {}),
+        )
+
+    async def _add_copied_bytes(self, place: Place, size: int) -> None:
+        if size:
+            await self._services.volumes.update(
+                place.volume_id, copied_bytes=max(self._volume(place).copied_bytes + size, 0)
+            )
+
+    def _volume(self, place: Place) -> Volume:
+        volume = self._services.volumes.get(place.volume_id)
+        assert volume is not None
+        return volume
+
+
+def _publish(staged: Mapping[Part, _Staged]) -> None:
+    for part, each in staged.items():
+        whole = {part.place.in_volume(key) for key in each.origins}
+        with contextlib.suppress(FileNotFoundError):  # The pod has cleared its cache, or has ended.
+            each.copier.publish(part.place.view, part.staging, whole.__contains__, replace=part.scope == "snapshot")
