@@ -59,6 +59,7 @@ def tests(session):
 @nox.session(name="test-slow")
 def test_slow(session):
     install_torch(session)
+    python(session, "-c", "from harness.workloads import jit_python; jit_python()")
     pytest(session, "slow", "--numprocesses=3")
 
 
@@ -111,7 +112,7 @@ def release(session):
 @nox.session
 def generate(session):
     """Regenerates the files that are derived from the source."""
-    protos = sorted(map(str, Path("tkm/agent/csi").glob("*.proto")))
+    protos = sorted(map(str, Path("tkm/agent").glob("*/*.proto")))
     python(session, "-m", "grpc_tools.protoc", "-I.", "--python_out=.", "--pyi_out=.", *protos)
     python(session, "-m", "harness.generate")
 

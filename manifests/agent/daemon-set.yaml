@@ -49,6 +49,11 @@ spec:
             - --health-probe-bind-address=:9808
             - --heartbeat-period=0
             - --host-root=/host
+            - --runtime-socket=/host/run/containerd/containerd.sock
+            - --runtime-socket=/host/run/crio/crio.sock
+            - --runtime-socket=/host/run/k3s/containerd/containerd.sock
+            - --runtime-socket=/host/run/k0s/containerd.sock
+            - --runtime-socket=/host/var/snap/microk8s/common/run/containerd.sock
           env:
             - name: TKM_NODE_NAME
               valueFrom:

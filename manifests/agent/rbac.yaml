@@ -25,7 +25,7 @@ rules:
     verbs: [list, watch, patch]
   - apiGroups: [""]
     resources: [pods]
-    # The agent reads a pod to find how it mounts a volume, and watches the pods whose emptyDir volumes it fills.
+    # The agent reads a pod to find how it mounts a volume, and watches the pods of its node.
     verbs: [get, list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,6 +22,8 @@ from tkm.runtime import Manager
 
 async def _serve(daemon: Daemon) -> None:
     flags = daemon.flags
+    # The files of the entries that a pod has finished stay open while they are copied.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # More threads than the default, so that a mount never queues behind pulls and copies.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
     manager = Manager(
@@ -41,6 +44,7 @@ async def _serve(daemon: Daemon) -> None:
         selinux_context=flags.selinux_context,
         host_root=flags.host_root.absolute(),
         hub_token_file=flags.hub_token_file,
+        runtime_sockets=flags.runtime_socket,
     )
     await Agent(manager, settings, daemon.config).run()
 
@@ -75,6 +79,12 @@ main = command(
             "--heartbeat-period", "How often to renew a Lease as a sign of life, or 0 for never.", "10s", type=seconds
         ),
         flag("--hub-token-file", "A token for the hub, bound to this node.", str(Settings.hub_token_file), type=PATH),
+        flag(
+            "--runtime-socket",
+            "The container runtime's socket, which says soonest which image a container runs. It may be repeated.",
+            type=PATH,
+            multiple=True,
+        ),
         flag("--selinux-context", "The SELinux label to mount volumes with."),
     ],
     partial(run, _serve),

@@ -14,14 +14,16 @@ from tkm.agent.cluster.deliveries import DeliveryCache, relevant_fields, scope_o
 from tkm.agent.cluster.node_status import report_on, reporter
 from tkm.agent.cluster.pod_reports import PodReports
 from tkm.agent.cluster.taint import StartupTaint
+from tkm.agent.containers.runs import Runtime
+from tkm.agent.containers.tracker import Tracker
 from tkm.agent.csi import driver, rpc
 from tkm.agent.csi.registration import stay_registered
-from tkm.agent.fill.filler import Filler, scope_of_fill_pods
-from tkm.agent.fill.pod import FillPod
-from tkm.agent.learning.learner import Learner
+from tkm.agent.fill.filler import Filler
+from tkm.agent.learning.exchanges import Exchanges
 from tkm.agent.learning.services import Services
 from tkm.agent.linux import enforces_selinux
 from tkm.agent.metrics import AgentMetrics
+from tkm.agent.pod import NodePod, scope_of_pods
 from tkm.agent.pull.credentials import RegistryAccess
 from tkm.agent.pull.puller import Puller
 from tkm.agent.pull.tree_ref import TreeRef, refs_to_prefetch
@@ -54,6 +56,7 @@ class Settings:
     selinux_context: str | None = None
     host_root: Path = Path("/")
     hub_token_file: Path = USUAL_TOKEN_FILE
+    runtime_sockets: Sequence[Path] = ()
 
 
 class Agent:
@@ -79,17 +82,18 @@ class Agent:
         self._puller = Puller(store, capacity, access, metrics, config.agent.parallel_pulls, self._recheck_everything)
         resolver = ContentResolver(manager.client, self._delivery_cache, self._inventory, store, self._puller)
         files = _volume_files(settings, config)
-        self._pod_reports: PodReports = PodReports(settings.node_name, lambda: self._monitor.all())  # noqa: PLW0108
-        self._monitor = VolumeMonitor(
-            files, cache_table(config.caches), config.agent.volume_size, metrics, self._pod_reports.changed
-        )
+        self._pod_reports: PodReports = PodReports(settings.node_name, lambda: self._monitor.all(), self._is_spooled)  # noqa: PLW0108
+        table = cache_table(config.caches)
+        self._monitor = VolumeMonitor(files, table, config.agent.volume_size, metrics, self._pod_reports.changed)
         self._volumes = VolumeManager(
             files, resolver, self._monitor, manager.recorder, metrics, self._needs_cleanup.set
         )
-        fill_pods = manager.informer(FillPod, scope_of_fill_pods(settings.node_name))
-        self._filler = Filler(fill_pods, settings.kubelet_dir, self._volumes, manager.recorder)
+        pods = manager.informer(NodePod, scope_of_pods(settings.node_name))
+        self._filler = Filler(pods, settings.kubelet_dir, self._volumes, manager.recorder)
         services = Services(
-            manager.client,
+            settings.kubelet_dir,
+            settings.host_root,
+            table,
             manager.recorder,
             metrics,
             self._inventory,
@@ -101,9 +105,9 @@ class Agent:
             self._monitor,
         )
         cache = self._delivery_cache
-        self._volumes.observer = self._learner = Learner(
-            services, cache.deliveries, cache.find, lambda: cache.is_current
-        )
+        self._exchanges = Exchanges(services, cache.deliveries, lambda: cache.is_current, self._on_published)
+        runtime = Runtime(settings.runtime_sockets, settings.kubelet_dir, lambda: self._monitor.opens)
+        self._volumes.observer = self._tracker = Tracker(services, pods, runtime, self._exchanges, cache.find)
         self._cleaner = Cleaner(store, capacity, cache, self._puller, self._volumes, self._current_trees)
         self._taint = StartupTaint(settings.node_name, config.agent.startup_taint)
 
@@ -121,7 +125,7 @@ class Agent:
             stack.enter_context(self._store.opened())
             self._delivery_cache.load()
             self._volumes.load()
-            self._learner.load()
+            self._exchanges.load()
             stack.push_async_callback(self._hub.close)
             await stack.enter_async_context(self._registries)
             stack.push_async_callback(self._cleaner.final_cleanup)
@@ -139,13 +143,13 @@ class Agent:
                 tasks.create_task(self._cleaner.run(self._needs_cleanup))
                 tasks.create_task(self._monitor.run())
                 tasks.create_task(self._filler.run())
-                tasks.create_task(self._learner.run())
+                tasks.create_task(self._tracker.run())
                 tasks.create_task(self._manager.run())
 
     async def _once_synced(self) -> None:
         settings = self._settings
         self._needs_cleanup.set()
-        self._learner.changed.set()
+        self._wake_tracker()
         self._pod_reports.catch_up()
         if self._delivery_cache.node() is None:
             _log.warning("the Node does not exist, so nothing is reported or prefetched", node=settings.node_name)
@@ -154,9 +158,19 @@ class Agent:
                 self._manager.client, settings.namespace, settings.node_name, settings.heartbeat_period
             )
 
+    def _is_spooled(self, pod_uid: str) -> bool:
+        return self._exchanges.has_batches_of(pod_uid)
+
+    def _on_published(self) -> None:
+        self._wake_tracker()
+        self._pod_reports.note_publication()
+
+    def _wake_tracker(self) -> None:
+        self._tracker.changed.set()
+
     def _report_and_clean_up(self) -> None:
         self._report_trigger.fire()
-        self._learner.changed.set()
+        self._wake_tracker()
         self._needs_cleanup.set()
 
     def _recheck_everything(self) -> None:
@@ -177,7 +191,7 @@ class Agent:
 
     def _current_trees(self) -> set[str]:
         refs = (ref for delivery in self._delivery_cache.deliveries() for ref in self._refs_to_prefetch(delivery))
-        return {ref.key for ref in refs} | self._learner.held_trees()
+        return {ref.key for ref in refs} | self._exchanges.held_trees()
 
     def _mounted_layers(self) -> set[Path]:
         return self._volumes.layers()

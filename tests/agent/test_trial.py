@@ -1,0 +1,46 @@
+import pytest
+
+from tkm.agent.containers.trial import Proof, Trials
+from tkm.api.trial import SECONDS_BETWEEN_TRIALS
+
+PROBED = {"readinessProbe": {"periodSeconds": 10, "failureThreshold": 3}}
+
+
+@pytest.mark.parametrize(
+    ("container", "readiness", "until", "has_run_well"),
+    [
+        ({}, {1: True, 59: True}, 0, False),
+        ({}, {1: True, 70: True}, 10, True),
+        (PROBED, {1: False, 20: True}, 20, True),
+        (PROBED, {1: False, 20: True, 55: True}, 25, True),
+        (PROBED, {1: False, 500: False}, 440, False),
+    ],
+)
+def test_only_a_probe_or_a_minute_proves_what_a_running_container_wrote(container, readiness, until, has_run_well):
+    proof = Proof(container, started_at=0)
+    for now, is_ready in readiness.items():
+        proof.note_running(is_ready, has_started=True, now=now)
+    assert (proof.until, proof.has_run_well) == (until, has_run_well)
+
+
+def cold_starts(trials, times, had_cache=True):
+    found = []
+    for now in times:
+        trials.note_start(is_cold := trials.starts_cold(None, now), now)
+        trials.note_failure(had_cache and not is_cold, now)
+        found.append(is_cold)
+    return found
+
+
+def test_a_container_that_always_fails_gets_one_cold_trial_an_hour():
+    assert cold_starts(trials := Trials(), range(6)) == [False, False, True, False, False, False]
+    assert cold_starts(trials, [SECONDS_BETWEEN_TRIALS + 10] * 2) == [True, False]
+    assert cold_starts(Trials(), range(6), had_cache=False) == [False] * 6
+
+
+@pytest.mark.parametrize("can_replace", [True, False])
+def test_after_a_good_trial_a_container_stays_cold_only_if_it_cannot_replace_the_entries(can_replace):
+    cold_starts(trials := Trials(), range(2))
+    trials.note_start(is_cold=True, now=2)
+    trials.note_running_well(can_replace, now=3)
+    assert trials.starts_cold(None, 4) is not can_replace

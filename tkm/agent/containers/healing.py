@@ -1,0 +1,160 @@
+"""Prepares a container's trees for each run, and starts it cold if its cache may be why it fails."""
+
+import asyncio
+import os
+import time
+from functools import partial
+
+from tkm.agent.containers.membership import Membership
+from tkm.agent.containers.restarts import Trees
+from tkm.agent.containers.trial import PROOF_SECONDS, Proof, Trials
+from tkm.agent.learning.identity import Identity
+from tkm.agent.learning.places import Place
+from tkm.agent.learning.receiving import Receiving
+from tkm.agent.volumes.copier import Copier, in_copying_thread
+from tkm.api.trial import Given, Trial
+from tkm.caches.learnable import SNAPSHOT
+
+
+class Healing:
+    def __init__(self, member: Membership, receiving: Receiving) -> None:
+        self._member, self._receiving = member, receiving
+        mounts = (mount for each in member.description.containers for mount in each.get("volumeMounts", ()))
+        self._trees = Trees(member.places, {mount["subPath"] for mount in mounts if "subPath" in mount})
+        self.trials = Trials()
+        self.given: Given | None = None
+        self._identity: Identity | None = None
+        self._has_progressed, self._is_tidy = True, True
+
+    def resume(self, identity: Identity | None) -> None:
+        """Takes over a run that an earlier agent saw begin."""
+        self._identity = identity
+        self._update_given()
+        self.trials.note_start(self._member.enrolment.is_cold, time.time())
+
+    async def before_run(self) -> None:
+        """Does as much as possible while no container runs, so that little is left once the next one exists."""
+        if not self._is_tidy:
+            await self._remove_leftovers(time.time())
+        await self._set_aside_or_restore(time.time())
+
+    async def begin_run(self, identity: Identity | None, created_at: float) -> None:
+        member, earlier = self._member, self._member.enrolment
+        self._identity = identity
+        if earlier.attempt is not None:
+            if (identity and identity.factors, member.epoch) != (earlier.factors, earlier.epoch):
+                await self._start_afresh(created_at)
+            else:
+                await self._remove_leftovers(created_at)
+        self._update_given()
+        await self._set_aside_or_restore(created_at)
+        self.trials.note_start(member.enrolment.is_cold, time.time())
+        if member.enrolment.is_cold:
+            what = self.given or "what its earlier runs wrote"
+            member.warn("ColdTrial", f"starting without {what}, because its workload has failed with that")
+
+    def note_running(self, proof: Proof) -> None:
+        member = self._member
+        if not member.enrolment.is_cold:
+            self._update_given()
+        if proof.has_run_well and not proof.is_counted:
+            proof.is_counted = True
+            self.trials.note_running_well(
+                member.teaches and not any(each.layers for each in member.volumes), time.time()
+            )
+
+    async def end_run(self, proof: Proof, at: float) -> None:
+        """A container that had run well has failed all the same if it had only just loaded an entry."""
+        member, monitor = self._member, self._member.services.monitor
+        self._is_tidy = False
+        self.note_running(proof)
+        counters = (each.hit_counter for each in map(monitor.get, member.volume_ids) if each)
+        has_just_loaded = any(each and at - each.last_opened_at < PROOF_SECONDS for each in counters)
+        if proof.has_succeeded or (proof.has_run_well and not has_just_loaded):
+            self.trials.failures = []
+        elif not member.pod.is_being_removed:
+            self._has_progressed = await asyncio.to_thread(self._trees.was_written_since, proof.started_at)
+            is_stuck = not self._has_progressed and await asyncio.to_thread(self._trees.was_written_since, 0)
+            self.trials.note_failure(had_cache=self.given is not None or is_stuck, now=at)
+            for volume_id in member.volume_ids:
+                await monitor.discount_hits(volume_id)
+
+    async def _set_aside_or_restore(self, before: float) -> None:
+        is_cold = self.trials.starts_cold(self._trial_in_fleet(), time.time())
+        if is_cold and not self._member.enrolment.is_cold:
+            snapshots = {place for place, key in self._receiving.given if key == SNAPSHOT}
+
+            def is_suspect(place: Place, path: str, status: os.stat_result) -> bool:
+                """What the container compiled itself stays while it makes progress, so that each try gets further."""
+                is_in_snapshot = place in snapshots and place.layout.key_of(path) == SNAPSHOT
+                return is_in_snapshot or not (self._has_progressed and place.is_by_pod(status))
+
+            await asyncio.to_thread(self._trees.remove, is_suspect, before)
+            await self._receiving.forget(lambda *_: True)
+        elif self._member.enrolment.is_cold and not is_cold:
+            await self._restore_image()
+        await self._member.save(is_cold=is_cold)
+
+    async def _remove_leftovers(self, before: float) -> None:
+        learned, withdrawn = self._member.learned, await self._withdrawn()
+        await asyncio.to_thread(self._trees.remove_leftovers, learned.deny if learned else (), withdrawn, before)
+        self._is_tidy = True
+        if withdrawn:
+            self.trials.note_other_cache()
+            await self._receiving.forget(lambda place, key: (place, key) in withdrawn)
+
+    async def _withdrawn(self) -> set[tuple[Place, str]]:
+        """Returns the given entries that another pod has replaced. An empty hub withdraws nothing."""
+        member, receiving = self._member, self._receiving
+        if not (member.learned and self._identity and receiving.given):
+            return set()
+        wanted = receiving.wanted(member.learned.segments, member.expected, self._identity)
+        if (published := await receiving.published_origins(member.delivery, wanted)) is None:
+            return set()
+        return {
+            where
+            for where, given in receiving.given.items()
+            if (
+                now.version != given.version and now.teacher != member.id
+                if (now := published.get(where))
+                else any(part.place is where[0] for part in wanted)
+            )
+        }
+
+    async def _start_afresh(self, before: float) -> None:
+        """The container is restarted with another image or other code, or its cache has withdrawn everything."""
+        await asyncio.to_thread(self._trees.remove, lambda *_: True, before)
+        await self._receiving.forget(lambda *_: True)
+        await self._restore_image()
+        self.trials, self.given, self._is_tidy = Trials(), None, True
+        await self._member.save(epoch=self._member.epoch, may_teach=True, is_cold=False)
+
+    async def _restore_image(self) -> None:
+        for volume in (each for each in self._member.volumes if each.layers):
+            copier = await asyncio.to_thread(
+                Copier, [self._member.services.store.root / each for each in volume.layers]
+            )
+            await in_copying_thread(partial(copier.copy_into, volume.target, volume.handed_over_ns))
+
+    def _update_given(self) -> None:
+        member, receiving = self._member, self._receiving
+        learned = member.learned.segments if member.learned and self._identity else ()
+        segments = [
+            each for some in receiving.wanted(learned, member.expected, self._identity).values() for each in some
+        ]
+        if (digest := next((each.digest for each in member.volumes if each.digest), None)) or segments:
+            earlier = self.given or ((trial := self._trial_in_fleet()) and trial.set_aside)
+            teachers = sorted(receiving.teachers) or (earlier.teachers if earlier else ())
+            self.given = Given(
+                digest=digest,
+                entries=sum(each.entries for each in segments),
+                learned_until=max((each.learned_at for each in segments), default=0),
+                teachers=tuple(teachers),
+            )
+
+    def _trial_in_fleet(self) -> Trial | None:
+        for trial in (each for each in self._member.delivery.spec.trials if each.subject == self._member.subject):
+            is_outdated = trial.state == "Bypassed" and self.given and not trial.set_aside.is_like(self.given)
+            if (not self._identity or trial.workload == self._identity.workload) and not is_outdated:
+                return trial
+        return None

@@ -1,0 +1,78 @@
+"""Ties one container to its cache: its volumes and trees, and whether it may teach."""
+
+from collections.abc import Sequence
+
+from tkm.agent.containers.description import Description
+from tkm.agent.learning.exchange import Exchange
+from tkm.agent.learning.places import places_in
+from tkm.agent.learning.services import Services
+from tkm.agent.volumes.record import Enrolment, Volume
+from tkm.api.delivery import Learned
+from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
+from tkm.pods.workloads import hashed
+
+_MOST_EVENTS = 20
+
+
+class Membership:
+    def __init__(
+        self, services: Services, description: Description, volume_ids: Sequence[str], delivery: Delivery
+    ) -> None:
+        self.services, self.description, self.volume_ids = services, description, volume_ids
+        self.pod, self.delivery = description.pod, delivery
+        self.exchange: Exchange | None = None
+        """Like the pod and the Delivery, this is replaced when it changes. It is None if the cache does not learn."""
+        self.name: str = description.container["name"]
+        self.id = f"{self.pod.metadata.uid}/{self.name}"
+        self.places = [
+            place
+            for each in self.volumes
+            for place in places_in(each, services.files.writes_of(each), services.table, description.has_ranks)
+        ]
+        new = Enrolment(cache_uid=delivery.spec.cache.uid, epoch=self.epoch, may_teach=True)
+        self.enrolment = self.volumes[0].enrolment or new
+        self.expected = description.expected(self.ignored)
+        self._told = set[tuple[str, str]]()
+
+    @property
+    def volumes(self) -> list[Volume]:
+        return list(filter(None, map(self.services.volumes.get, self.volume_ids)))
+
+    @property
+    def learned(self) -> Learned | None:
+        return self.delivery.spec.learned
+
+    @property
+    def epoch(self) -> int:
+        return self.learned.epoch if self.learned else 0
+
+    @property
+    def ignored(self) -> Sequence[str]:
+        return self.learned.ignore if self.learned else ()
+
+    @property
+    def is_teacher(self) -> bool:
+        return self.learned is not None and self.description.service_account in self.learned.service_accounts
+
+    @property
+    def teaches(self) -> bool:
+        """A pod of an earlier epoch may not, because it may be running the code that the new epoch withdrew."""
+        return self.is_teacher and self.enrolment.may_teach and self.enrolment.epoch == self.epoch
+
+    @property
+    def subject(self) -> str:
+        """Teachers and readers get separate trials, so that a reader's failure changes nothing for a teacher."""
+        return hashed(self.expected.workload, self.is_teacher)
+
+    async def save(self, **changes: object) -> None:
+        """Changes the enrolment, and brings the volumes' records up to date."""
+        self.enrolment = self.enrolment.model_copy(update=changes)
+        for volume in self.volumes:
+            if (volume.enrolment, volume.teaches) != (self.enrolment, self.teaches):
+                await self.services.volumes.update(volume.volume_id, enrolment=self.enrolment, teaches=self.teaches)
+
+    def warn(self, reason: str, note: str) -> None:
+        """Records an Event on the pod, once."""
+        if (reason, note) not in self._told and len(self._told) < _MOST_EVENTS:
+            self._told.add((reason, note))
+            self.services.recorder.event(self.pod, reason, note, warning=True)

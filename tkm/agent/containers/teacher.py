@@ -1,0 +1,112 @@
+"""Decides when to look at what a container has compiled, and under which identity it is taught."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+
+from tkm.agent.containers.description import Actual
+from tkm.agent.containers.membership import Membership
+from tkm.agent.containers.runs import Run
+from tkm.agent.learning.exchange import Exchange
+from tkm.agent.learning.identity import target_of
+from tkm.agent.learning.places import Place
+from tkm.agent.learning.receiving import Receiving
+from tkm.agent.learning.spool import Teacher
+from tkm.agent.learning.teaching import Lesson, Teaching
+from tkm.agent.volumes.empty_dirs import ready_since_ns
+from tkm.api.hub import MAX_ENTRY_BYTES, Partition, Source
+from tkm.api.report import NotLearned
+from tkm.caches.learnable import Scope
+
+_PAUSE, _PAUSE_IF_IT_MAY_VANISH = 1.0, 0.2
+_PAUSE_PER_COST, _LONGEST_PAUSE = 50, 60.0
+_LAST_LOOKS = 10
+
+
+class TeachingRun:
+    """What one run of a container teaches."""
+
+    def __init__(self, member: Membership, exchange: Exchange, receiving: Receiving, run: Run, actual: Actual) -> None:
+        self._member, self.exchange, self._receiving, self._run, self._actual = member, exchange, receiving, run, actual
+        self._teaching = Teaching(exchange.spool, member.places, member.services.metrics)
+        self._look_at = 0.0
+
+    @property
+    def waiting(self) -> int:
+        return self._teaching.waiting
+
+    @property
+    def not_learned(self) -> Sequence[NotLearned]:
+        return self._teaching.not_learned
+
+    async def look_if_due(self, at_once: bool) -> float:
+        """Returns the seconds until the next look."""
+        if (started := time.monotonic()) >= self._look_at or at_once:
+            self._look_at = started + _PAUSE
+            found_some, member = await self._collect(has_ended=False), self._member
+            # The kubelet removes an emptyDir within a second of its pod's end, and does not wait for the agent.
+            may_vanish = member.volumes[0].is_empty_dir and not member.pod.may_restart(member.description.container, 0)
+            for_cost = 0 if found_some else min((time.monotonic() - started) * _PAUSE_PER_COST, _LONGEST_PAUSE)
+            pause = _PAUSE_IF_IT_MAY_VANISH if may_vanish and for_cost < _PAUSE else max(_PAUSE, for_cost)
+            self._look_at = time.monotonic() + pause
+        return min(self._look_at - time.monotonic(), _PAUSE if self.waiting else _LONGEST_PAUSE)
+
+    async def look_a_last_time(self) -> None:
+        for _ in range(_LAST_LOOKS):
+            if not await self._collect(has_ended=True) or not self._teaching.has_unfinished:
+                return
+
+    async def _collect(self, has_ended: bool) -> bool:
+        volumes, max_bytes = self._member.volumes, self.exchange.learned.max_bytes or MAX_ENTRY_BYTES
+
+        def is_there() -> bool:
+            return not any(each.is_empty_dir and ready_since_ns(each.target) is None for each in volumes)
+
+        found_some = await asyncio.to_thread(self._teaching.collect, has_ended, max_bytes, is_there)
+        for each in self._teaching.faults:
+            self._member.warn("NotLearned", f"{each.tree}/{each.entry} is not learned, because {each.reason}")
+        return found_some
+
+    async def spool_proved(self, until: float, set_aside_until: float) -> None:
+        if not self._teaching.has_proved(until):
+            return
+        if changed := await asyncio.to_thread(self._actual.contents.changed_since, self._run.created_at + 1):
+            await self.drop_unproved(why := f"{changed} was edited while the container ran")
+            self._member.warn("NotLearning", f"the container no longer teaches, because {why}")
+            await self._member.save(may_teach=False)
+            return
+        member = self._member
+        teacher = Teacher(
+            pod=member.pod.metadata.name, service_account=member.description.service_account or "", id=member.id
+        )
+        lesson = Lesson(teacher, self._destinations(), dict(self._receiving.given), set_aside_until)
+        await asyncio.to_thread(self._teaching.spool_proved, until, lesson)
+        self.exchange.changed.set()
+
+    async def drop_unproved(self, why: str) -> None:
+        await asyncio.to_thread(self._teaching.drop_unproved, why)
+
+    def _destinations(self) -> Mapping[tuple[Place, Scope], tuple[Partition, Source]]:
+        member, identity, description = self._member, self._actual.identity, self._member.description
+        name, vote = description.container.get("image", "").partition("@")[0], description.vote(identity.workload)
+        destinations = {}
+        for place, scope in self._teaching.unproved_parts:
+            image = self._receiving.cache_image_of(place)
+            environment = identity.environment(scope, image)
+            partition = Partition(
+                tree=place.tree, target=target_of(description.host), environment=environment, scope=scope
+            )
+            destinations[place, scope] = (
+                partition,
+                Source(
+                    workload=identity.workload,
+                    factors=identity.factors,
+                    pod=member.pod.metadata.name,
+                    image=f"{name[:400]}@sha256:{self._run.digest[:64]}",
+                    expected_for=member.expected.environment(scope, image),
+                    env=place.layout.row.env,
+                    location=place.location,
+                    is_of_gang=bool(vote and vote.size),
+                ),
+            )
+        return destinations
