@@ -99,22 +99,31 @@ def test_one_pod_of_each_image_leads_and_the_others_wait_for_it_or_the_timeout(r
     assert release(replicas, 10, warmed) == expected
 
 
+APP = {"containers": [{"image": "app", "args": ["a"]}]}
+WARMED = [workload_of(ObjectMeta(), APP, ())]
+
+
 @pytest.mark.parametrize(
-    ("owner", "spec", "warmed", "is_held"),
+    ("owner", "spec", "labels", "is_held"),
     [
-        ("ReplicaSet", {}, (), True),
-        ("ReplicaSet", {}, [workload_of(["app"])], False),
-        ("ReplicaSet", {"nodeName": "n"}, (), False),
-        ("ReplicaSet", {"serviceAccountName": "reader"}, (), False),
-        ("Job", {}, (), False),
+        ("ReplicaSet", {"containers": [{"image": "app:v2", "args": ["a"]}]}, {}, True),
+        ("ReplicaSet", {"containers": [{"image": "app", "args": ["b"]}]}, {}, True),
+        ("ReplicaSet", APP, {}, False),
+        ("ReplicaSet", {"containers": [{"image": "mirror.example.com/app", "args": ["a"]}]}, {}, False),
+        ("ReplicaSet", {"nodeName": "n"}, {}, False),
+        ("ReplicaSet", {"serviceAccountName": "reader"}, {}, False),
+        ("ReplicaSet", {}, {"serving.knative.dev/revision": "r"}, False),
+        ("ReplicaSet", {}, {"kueue.x-k8s.io/queue-name": "q"}, False),
+        ("Job", {}, {}, False),
     ],
 )
-def test_only_a_replica_sets_teachers_with_a_new_image_are_gated(owner, spec, warmed, is_held):
+def test_only_a_replica_sets_teachers_with_a_new_workload_are_gated(owner, spec, labels, is_held):
     reference = {"apiVersion": "v1", "kind": owner, "name": "o", "uid": "u", "controller": True}
-    spec = {"serviceAccountName": "teacher", "containers": [{"image": "app"}], **spec}
+    pod = {"metadata": {}, "spec": {"serviceAccountName": "teacher", "containers": [{"image": "new"}], **spec}}
+    metadata = ObjectMeta(owner_references=[reference], labels=labels)
     for _ in range(2):
-        hold_if_follower(spec, ObjectMeta(owner_references=[reference]), cache(holdFollowers="5m"), warmed)
-    assert spec.get("schedulingGates", []) == [{"name": "tkm.io/hold-follower"}] * is_held
+        hold_if_follower(pod, metadata, cache(holdFollowers="5m"), WARMED)
+    assert pod["spec"].get("schedulingGates", []) == [{"name": "tkm.io/hold-follower"}] * is_held
 
 
 def test_the_clusters_max_size_caps_a_caches():

@@ -4,12 +4,13 @@ import contextlib
 from pathlib import Path
 
 from tkm.api import TritonKernelCache, TritonKernelCacheCluster
-from tkm.api.cache import AnyCache
+from tkm.api.cache import AnyCache, CacheStatus
 from tkm.api.core import mount_failure
 from tkm.api.names import CACHE_LABEL, FILL_LABEL, LEARN_LABEL, WARNINGS_ANNOTATION, delivery_name
 from tkm.api.report import PodReport, TritonKernelCacheReport
 from tkm.cli import output
 from tkm.cli.cluster import connected
+from tkm.cli.containers import about_container
 from tkm.cli.pods import Pod, pods_named
 from tkm.cli.revisions import why_not_current
 from tkm.cli.session import Session
@@ -32,14 +33,19 @@ async def run(
         name, failure = pod.metadata.name, None
         with contextlib.suppress(Forbidden):
             failure = await mount_failure(client, pod, pod.status)
-        about_revisions = await _about_revisions(client, pod, report) if report else []
+        statuses = await _cache_statuses(client, pod, report) if report else {}
+    about_revisions = filter(None, (why_not_current(report, *each) for each in statuses.items() if report))
+    trials = [trial for status in statuses.values() for trial in status.trials]
     if len(pods) > 1:
         output.note([f"found {len(pods)} pods, and none of the others did worse than {name}"])
     outcome = pod.init_outcome
     summary = (
         _summarise_report(report) if report else _summarise_init_container(outcome) if outcome else _summarise_pod(pod)
     )
-    summary = " ".join([summary, *about_revisions])
+    about_containers = [
+        line for each in (report.containers if report else ()) for line in about_container(each, trials)
+    ]
+    summary = " ".join([summary, *about_revisions, *about_containers])
     if failure:
         summary += f" It is waiting for a volume: {failure}"
     warnings = pod.metadata.annotations.get(WARNINGS_ANNOTATION, "").splitlines()
@@ -57,7 +63,7 @@ async def run(
 
 
 async def _worst(client: Client, pods: list[Pod]) -> tuple[Pod, PodReport | None]:
-    """Returns a cold pod if there is one, or else the one that compiled the most, or else the newest."""
+    """Returns a pod that failed with its cache, or else a cold one, or the one that compiled most, or the newest."""
     namespace, found = pods[0].metadata.namespace, list[TritonKernelCacheReport]()
     with contextlib.suppress(NotFound):
         if len(pods) == 1:
@@ -69,21 +75,20 @@ async def _worst(client: Client, pods: list[Pod]) -> tuple[Pod, PodReport | None
     def badness(pod: Pod) -> tuple[object, ...]:
         report = reports.get(pod.metadata.uid)
         is_cold = bool(pod.why_cold(report)) or pod.status.awaits_volumes
-        return is_cold, report.compiled if report else 0, pod.metadata.creation_timestamp
+        has_failed = report and any(each.failures or each.trial for each in report.containers)
+        return bool(has_failed), is_cold, report.compiled if report else 0, pod.metadata.creation_timestamp
 
     pod = max(pods, key=badness)
     return pod, reports.get(pod.metadata.uid)
 
 
-async def _about_revisions(client: Client, pod: Pod, report: PodReport) -> list[str]:
-    notes = []
-    for name, delivery in sorted({(each.cache_name, each.delivery) for each in report.volumes if each.digest}):
-        namespace = pod.metadata.namespace
+async def _cache_statuses(client: Client, pod: Pod, report: PodReport) -> dict[str, CacheStatus]:
+    statuses = {}
+    for name, delivery in sorted({(each.cache_name, each.delivery) for each in report.volumes if each.delivery}):
         kind: type[AnyCache] = TritonKernelCacheCluster if delivery == delivery_name(Key(name)) else TritonKernelCache
         with contextlib.suppress(Forbidden, NotFound):
-            status = (await client.get(kind, name, namespace=namespace)).status
-            notes += [note] if status and (note := why_not_current(report, name, status)) else []
-    return notes
+            statuses[name] = (await client.get(kind, name, namespace=pod.metadata.namespace)).status or CacheStatus()
+    return statuses
 
 
 def _summarise_report(report: PodReport) -> str:
@@ -165,6 +170,10 @@ def _show_volumes(report: PodReport) -> None:
         print()
         header = "COMPILED", "NAME", "COUNT", "LIKELY CAUSE", "DETAIL"
         output.table(header, ((miss.role, miss.name, miss.count, miss.cause, miss.detail) for miss in misses))
+    if left := [(each.name, entry) for each in report.containers for entry in each.not_learned]:
+        print()
+        rows_left = ((name, entry.tree, entry.entry, entry.reason) for name, entry in left)
+        output.table(("CONTAINER", "TREE", "NOT LEARNED", "BECAUSE"), rows_left)
     if taught := [entry for volume in report.volumes for entry in volume.hits.taught]:
         print()
         columns = "LOADED", "KEY", "SECONDS", "TAUGHT BY", "NODE", "IMAGE"

@@ -94,6 +94,10 @@ def _of_cache(cache: AnyCache) -> Iterator[Problem]:
     if status:
         yield from (Problem(name, each.reason, each.message) for each in status.conditions if is_problem(each))
         yield from (Problem(name, "TargetMissing", str(gap)) for gap in status.gaps)
+        for key in status.learned.unmatched_denials if status.learned else ():
+            yield Problem(
+                name, "UnmatchedDenial", f"no learned entry has the key {key}: correct or remove it in learn.deny"
+            )
 
 
 def _of_build(build: TritonKernelCacheBuild) -> Iterator[Problem]:

@@ -139,6 +139,9 @@ def _print_tables(health: Health, nodes: list[TritonKernelCacheNodeStatus] | Non
         ("COLD PODS", "NAMESPACE", "CACHE", "REASON", "FOR EXAMPLE"): [
             (len(each.pods), each.namespace, each.cache, each.reason, each.pods[0]) for each in health.cold_pods()
         ],
+        ("CACHE", "COLD TRIAL", "DETAIL"): [
+            (cache.key, each.state, each) for cache in caches if cache.status for each in cache.status.trials
+        ],
         ("OBJECT", "PROBLEM", "MESSAGE"): problems,
     }
     for header, rows in tables.items():

@@ -17,6 +17,8 @@ _STATES: dict[str, Callable[[AnyCache], bool]] = {
     "unresolved": lambda cache: not cache.holds("Resolved"),
     "not_up_to_date": lambda cache: not cache.holds("UpToDate"),
     "degraded": lambda cache: cache.holds("Degraded"),
+    "suspect": lambda cache: cache.holds("Suspect"),
+    "healed": lambda cache: any(each.state == "Healed" for each in (cache.status.trials if cache.status else ())),
 }
 _SAVINGS = {
     "hits": ("tkm_cache_hits", "Kernels and graphs that pods loaded from the cache."),

@@ -31,6 +31,18 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $value }} caches could not be updated, or cannot be pulled by some nodes. See `tkm status`."
+        - alert: TKMCacheSuspect
+          expr: max(tkm_caches{state="suspect"}) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} caches are set aside for a workload that fails with them. `tkm status` says which."
+        - alert: TKMCacheHealed
+          expr: max(tkm_caches{state="healed"}) > 0
+          for: 1m
+          labels: {severity: info}
+          annotations:
+            summary: "{{ $value }} caches had bad entries replaced in the last day. `tkm status` says who taught them."
         - alert: TKMImageNotTrusted
           expr: sum by (reason) (increase(tkm_verification_failures_total[10m])) > 0
           for: 10m

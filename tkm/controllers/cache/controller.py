@@ -10,11 +10,13 @@ from tkm.api.delivery import CacheReference, DeliverySpec, Learned, TritonKernel
 from tkm.api.learning import TritonKernelCacheLearning
 from tkm.api.names import HUB_LABELS, delivery_name
 from tkm.api.node_status import TritonKernelCacheNodeStatus
+from tkm.api.trial import Trial
 from tkm.controllers.cache.pull_secrets import PullSecrets
 from tkm.controllers.cache.resolution import Resolution
 from tkm.controllers.cache.resolver import Resolver
 from tkm.controllers.cache.savings import SavingsLedger
 from tkm.controllers.cache.status import events_for, is_urgent, status_of
+from tkm.controllers.cache.trials import binding, trials_after
 from tkm.controllers.cache.usage import PartialReport, UsageTally
 from tkm.controllers.learning.decisions import LearningPolicy, learning_state
 from tkm.controllers.learning.exporter import Exporter
@@ -26,6 +28,7 @@ from tkm.runtime import Context, Controller, Requeue, changed, generation_change
 
 _BATCH_SECONDS = 1.0
 """Node updates within this window are batched into one status write."""
+_TRIAL_CHECK_SECONDS = 300.0
 _RESOLVE_GRACE_SECONDS = 3.0
 """If the registry answers within this time, the interim Resolving status is never written."""
 
@@ -60,7 +63,10 @@ class CacheReconciler:
         in_hub = ctx.cache.get(TritonKernelCacheLearning, delivery_name(cache.key))
         ready_hubs = {pod.metadata.name for pod in ctx.cache.list(_HubPod) if pod.live_node}
         learning = learning_state(cache, self._learning, in_hub, ready_hubs, self._exporter.outcome(cache))
-        wanted = _delivery_for(cache, resolution, copies, self._secrets.copies_namespace, learning.learned, ctx.cache)
+        trials, now = self._trials_of(cache), time.time()
+        wanted = _delivery_for(
+            cache, resolution, copies, self._secrets.copies_namespace, learning.learned, binding(trials, now), ctx.cache
+        )
         # Create no Delivery while resolving: an agent waits briefly for a missing one, but not for an empty one.
         needs_write = delivery.spec != wanted.spec if delivery else not resolution.is_pending
         if needs_write:
@@ -75,6 +81,7 @@ class CacheReconciler:
             self._usage.of(wanted.metadata.name, resolution.revisions),
             learning,
             self._ledger.total(cache),
+            trials,
         )
         if status != cache.status:
             if (wait := self._pacer.wait(cache.key, time.monotonic())) and not is_urgent(cache.status, status):
@@ -84,7 +91,14 @@ class CacheReconciler:
         for reason, note, warning in events_for(cache.status, status):
             ctx.event(cache, reason, note, warning=warning)
             (ctx.log.warning if warning else ctx.log.info)(note, reason=reason)
-        return None if resolution.due is None else Requeue(after=resolution.due - time.monotonic())
+        waits = [resolution.due - time.monotonic()] if resolution.due is not None else []
+        waits += [_TRIAL_CHECK_SECONDS] if trials else []
+        return Requeue(after=min(waits)) if waits else None
+
+    def _trials_of(self, cache: AnyCache) -> tuple[Trial, ...]:
+        before = cache.status.trials if cache.status else ()
+        witnesses = self._usage.witnesses(delivery_name(cache.key), also=(each.workload for each in before))
+        return trials_after(before, witnesses, time.time())
 
     async def gone(self, key: Key, ctx: Context) -> None:
         """Cleans up after a deleted cache.
@@ -105,6 +119,7 @@ def _delivery_for(
     pull_secrets: dict[str, str],
     secrets_namespace: str,
     learned: Learned | None,
+    trials: tuple[Trial, ...],
     cluster: Cache,
 ) -> TritonKernelCacheDelivery:
     namespaces = None
@@ -120,6 +135,7 @@ def _delivery_for(
         node_selector=cache.spec.node_selector,
         namespaces=namespaces,
         learned=learned,
+        trials=trials,
     )
     return TritonKernelCacheDelivery(metadata=ObjectMeta(name=delivery_name(cache.key)), spec=spec)
 

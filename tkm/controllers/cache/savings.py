@@ -51,8 +51,11 @@ class SavingsLedger:
 
 def _figures(report: PartialReport | None, delivery: str) -> Counter[str]:
     volumes = [volume for volume in (report.status.volumes if report else ()) if volume.delivery == delivery]
+    containers = report.status.containers if report else ()
+    # A container that fails has saved nothing, and a total cannot be taken back.
+    used = volumes if not containers or any(each.has_run_well for each in containers) else []
     return Counter(
-        hits=sum(volume.hits.count for volume in volumes),
+        hits=sum(volume.hits.count for volume in used),
         misses=sum(volume.compilations.compiled for volume in volumes),
-        centiseconds=round(100 * sum(volume.hits.gpu_seconds for volume in volumes)),
+        centiseconds=round(100 * sum(volume.hits.gpu_seconds for volume in used)),
     )

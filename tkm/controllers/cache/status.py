@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from tkm.api.cache import AnyCache, CacheStatus, Gap, NodeCounts, RevisionSummary, Savings, TreeSummary, is_problem
 from tkm.api.learning import HUB_STARTING
+from tkm.api.trial import Trial
 from tkm.controllers.cache.node_tally import NODES_NAMED, NodeTally, Sample
 from tkm.controllers.cache.resolution import Resolution
+from tkm.controllers.cache.trials import suspect_condition
 from tkm.controllers.cache.usage import Usage
 from tkm.controllers.learning.decisions import LearningState
 from tkm.kube import Condition, stamp_conditions
@@ -28,6 +30,7 @@ def status_of(
     usage: Usage,
     learning: LearningState = LearningState(),  # noqa: B008
     savings: Savings | None = None,
+    trials: tuple[Trial, ...] = (),
 ) -> CacheStatus:
     before = cache.status or CacheStatus()
     current = resolution.revisions[0] if resolution.revisions else None
@@ -45,7 +48,8 @@ def status_of(
     else:
         ready = Condition.of("Ready", False, resolution.problem.reason, resolution.problem.message)
     degraded, up_to_date = _degraded(resolution, tally.sample(digest, "Failed")), _up_to_date(resolution, ready)
-    conditions = resolution.resolved, resolution.verified, ready, degraded, up_to_date, *learning.conditions
+    conditions = [resolution.resolved, resolution.verified, ready, degraded, up_to_date]
+    conditions += [*learning.conditions, *suspect_condition(trials)]
     trees = {each.tree.name: each.tree for each in sorted(variants, key=lambda each: each.tree.name)}
     return CacheStatus(
         observed_generation=cache.metadata.generation,
@@ -65,6 +69,7 @@ def status_of(
         misses=usage.misses,
         savings=savings and savings.model_copy(update={"repeated_seconds": learning.repeated_seconds}),
         learned=learning.counts,
+        trials=trials,
         conditions=stamp_conditions(conditions, previous=before.conditions, generation=cache.metadata.generation),
     )
 
@@ -136,6 +141,14 @@ def events_for(before: CacheStatus | None, after: CacheStatus) -> list[StatusEve
         events.append(StatusEvent("VerificationOff", message, is_warning=True))
     known_gaps = {gap.gpu for gap in before.gaps}
     events += [StatusEvent("TargetMissing", str(gap), True) for gap in after.gaps if gap.gpu not in known_gaps]
+    new_trials = (each for each in after.trials if each not in before.trials)
+    events += [StatusEvent(each.state, str(each), each.state != "Cleared") for each in new_trials]
+    if (
+        after.learned
+        and before.learned
+        and (new := set(after.learned.unmatched_denials) - set(before.learned.unmatched_denials))
+    ):
+        events.append(StatusEvent("UnmatchedDenial", f"no learned entry has the key {', '.join(sorted(new))}", True))
     known = _reasons(before)
     for condition in after.conditions:
         if (condition.type, condition.reason) in known:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, NamedTuple, TypeVar
 
 from pydantic import AfterValidator
@@ -12,6 +12,7 @@ from tkm.api.core import Node
 from tkm.api.delivery import Revision
 from tkm.api.names import API_VERSION
 from tkm.api.revision_choice import RevisionChoice
+from tkm.api.trial import Given
 from tkm.informers import Change
 from tkm.kube import Key, Model, Resource
 
@@ -46,10 +47,34 @@ class _Volume(Model):
     hits: _Hits = _Hits()
 
 
+class _Container(Model):
+    delivery: str
+    subject: str = ""
+    workload: str = ""
+    given: Given | None = None
+    has_run_well: bool = False
+    failures: tuple[float, ...] = ()
+    ran_well_at: float | None = None
+    trial: str | None = None
+    trial_at: float = 0
+    is_bypassing: bool = False
+
+
+class Witness(NamedTuple):
+    """What one container has reported of its failures and its cold trials."""
+
+    pod: str
+    container: _Container
+    is_active: bool
+    is_unpublished: bool
+
+
 class _Status(Model):
+    pod: str = ""
     node: str
     active: bool
     volumes: tuple[_Volume, ...] = ()
+    containers: tuple[_Container, ...] = ()
 
 
 class PartialReport(Resource, api_version=API_VERSION, kind="TritonKernelCacheReport"):
@@ -87,6 +112,10 @@ class UsageTally:
         self._users_by_node: dict[str, Counter[_User]] = {}
         self._users: dict[str, Counter[_User]] = {}
         self._misses: dict[str, Counter[str]] = {}
+        self._witnesses: dict[tuple[str, str], dict[Key, list[Witness]]] = {}
+        """By Delivery and workload, and then by report."""
+        self._failing: dict[str, Counter[str]] = {}
+        """By Delivery, the workloads that have failed or are on trial. Only their witnesses are read."""
 
     def on_node(self, change: Change[Node]) -> None:
         if bool(change.new) != ((name := change.key.name) in self._nodes):
@@ -102,6 +131,7 @@ class UsageTally:
             if report:
                 for delivery in report.deliveries:
                     self._count(report.status, delivery, step)
+                self._count_witnesses(report, step)
 
     def of(self, delivery: str, revisions: Sequence[Revision]) -> Usage:
         using = outdated = cold = 0
@@ -116,6 +146,25 @@ class UsageTally:
             PodCounts(using=using, outdated=outdated, cold=cold),
             MissCounts(pods=misses["pods"], compiled=misses["compiled"], uncertain=misses["uncertain"]),
         )
+
+    def witnesses(self, delivery: str, also: Iterable[str]) -> list[Witness]:
+        """Returns the containers of the workloads that have failed, and of those in `also`."""
+        groups = (self._witnesses.get((delivery, each), {}) for each in {*self._failing.get(delivery, ()), *also})
+        return [witness for group in groups for some in group.values() for witness in some]
+
+    def _count_witnesses(self, report: PartialReport, step: int) -> None:
+        status = report.status
+        is_unpublished = any(volume.unpublished for volume in status.volumes)
+        for container in (each for each in status.containers if each.given):
+            if container.failures or container.trial:
+                _add(self._failing, container.delivery, container.workload, step)
+            group = self._witnesses.setdefault(key := (container.delivery, container.workload), {})
+            if step > 0:
+                group.setdefault(report.key, []).append(Witness(status.pod, container, status.active, is_unpublished))
+            else:
+                group.pop(report.key, None)
+            if not group:
+                del self._witnesses[key]
 
     def _count(self, status: _Status, delivery: str, step: int) -> None:
         volumes = [volume for volume in status.volumes if volume.delivery == delivery]

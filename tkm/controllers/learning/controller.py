@@ -8,7 +8,7 @@ from typing import Any
 from tkm.api.cache import TritonKernelCache
 from tkm.api.core import Node
 from tkm.api.learning import TritonKernelCacheLearning as Learning
-from tkm.api.names import CACHE_LABEL, FOLLOWER_GATE, LEARN_LABEL, delivery_name
+from tkm.api.names import CACHE_LABEL, FOLLOWER_GATE, LEARN_LABEL, WORKLOAD_ANNOTATION, delivery_name
 from tkm.controllers.cache.usage import PartialReport
 from tkm.controllers.learning.decisions import LearningPolicy, Placed, learning_spec
 from tkm.controllers.learning.followers import Release, Replica, release
@@ -16,7 +16,7 @@ from tkm.controllers.learning.pods import MOVED, READERS, TEACHERS, LabelledPod,
 from tkm.controllers.pacing import MembershipPacer
 from tkm.informers import Cache
 from tkm.kube import Key, NotFound, ObjectMeta
-from tkm.pods.learning import hold_seconds, workload_of
+from tkm.pods.learning import hold_seconds
 from tkm.runtime import Context, Controller, Predicate, Requeue, generation_changed
 
 _BATCH_SECONDS, _POLL_SECONDS = 0.1, 1.0
@@ -83,7 +83,7 @@ class LearningReconciler:
         replicas = (
             Replica(
                 name=pod.metadata.name,
-                workload=workload_of(each.image for each in pod.spec.containers),
+                workload=pod.metadata.annotations.get(WORKLOAD_ANNOTATION, ""),
                 age=(wall_clock - (pod.metadata.creation_timestamp or wall_clock)).total_seconds(),
                 is_gated=pod.is_gated,
                 has_taught=now - since.get(pod.metadata.uid, now) >= _REPORT_SECONDS and _has_published(pod, cluster),

@@ -11,6 +11,7 @@ from tkm._config import Config
 from tkm.api.cache import AnyCache, LearnedCounts, LearnOutput, LearnSpec
 from tkm.api.delivery import CacheReference, Learned
 from tkm.api.learning import HUB_STARTING, LearningSpec, TritonKernelCacheLearning
+from tkm.caches.learnable import denied_key
 from tkm.kube import Condition, parse_quantity
 
 
@@ -68,7 +69,7 @@ def learning_spec(
         expire_seconds=seconds(learn.expire_after),
         export=learn.output is not None,
         warmed=warmed,
-        deny=learn.deny,
+        deny=_denied(learn),
         teachers={account: tuple(sorted(own)) for account, own in teachers.items() if own},
         readers=tuple(sorted(readers)),
     )
@@ -104,7 +105,14 @@ def learning_state(
     if refusal := policy.refusal(cache.metadata.namespace or ""):
         return LearningState(conditions=(Condition.of("Learning", False, "NotAllowed", refusal),))
     status = learning and learning.status and learning.status.if_current(cache.metadata.uid, learn.epoch)
-    learned = Learned(epoch=learn.epoch, service_accounts=learn.service_accounts, deny=learn.deny)
+    learned = Learned(
+        epoch=learn.epoch,
+        service_accounts=learn.service_accounts,
+        deny=_denied(learn),
+        ignore=learn.ignore,
+        max_bytes=min(int(parse_quantity(learn.max_size)), policy.config.learning.max_size),
+        expire_seconds=seconds(learn.expire_after),
+    )
     if not status:
         waiting = Condition.of("Learning", False, HUB_STARTING, "the hub has not reported on this cache: check its pod")
         return LearningState(learned, LearnedCounts(), (waiting,))
@@ -125,10 +133,15 @@ def learning_state(
         entries=sum(each.entries for each in status.segments),
         bytes=sum(each.variant.tree.size for each in status.segments),
         digest=export.digest if export and not export.error else _recorded_digest(cache),
+        unmatched_denials=tuple(each for each in learn.deny if denied_key(each) in status.unmatched_denials),
     )
     learned = learned.model_copy(update={"hub": status.hub, "segments": status.segments})
     exported = [_exported(learn.output, status.exported, export)] if learn.output else []
     return LearningState(learned, counts, (active, durable, *exported), status.repeated_seconds)
+
+
+def _denied(learn: LearnSpec) -> tuple[str, ...]:
+    return tuple(map(denied_key, learn.deny))
 
 
 def _recorded_digest(cache: AnyCache) -> str | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 class Replica(NamedTuple):
     name: str
     workload: str
-    """A hash of the pod's images. Pods with the same one compile the same kernels."""
+    """A hash of what the pod's spec says about its workload. Pods with the same one compile the same kernels."""
     age: float
     is_gated: bool
     has_taught: bool

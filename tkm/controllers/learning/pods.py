@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Self
 
-from tkm.api.names import CACHE_LABEL, FOLLOWER_GATE, LEARN_LABEL
+from tkm.api.names import CACHE_LABEL, FOLLOWER_GATE, LEARN_LABEL, WORKLOAD_ANNOTATION
 from tkm.informers import Index, Scope
 from tkm.kube import Key, LabelRequirement, LabelSelector, Model, Resource
 from tkm.runtime import Predicate, changed
@@ -23,12 +23,9 @@ class LabelledPod(Resource, api_version="v1", kind="Pod"):
 
     def trimmed(self) -> Self:
         """The operator keeps every labelled pod in memory, so it drops the parts that it does not read."""
-        unread = {"annotations": {}, "labels": {self.label: self.cache.name}, "owner_references": ()}
+        kept = {key: value for key, value in self.metadata.annotations.items() if key == WORKLOAD_ANNOTATION}
+        unread = {"annotations": kept, "labels": {self.label: self.cache.name}, "owner_references": ()}
         return self.model_copy(update={"metadata": self.metadata.model_copy(update=unread)})
-
-
-class _Image(Model):
-    image: str = ""
 
 
 class _Gate(Model):
@@ -36,7 +33,6 @@ class _Gate(Model):
 
 
 class _TeacherSpec(_Spec):
-    containers: tuple[_Image, ...] = ()
     scheduling_gates: tuple[_Gate, ...] = ()
 
 
