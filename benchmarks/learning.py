@@ -12,7 +12,8 @@ from harness.registry import crane_registry
 from harness.workloads import SIX, run_inductor, run_triton, tkm
 from tkm._hub_client import HubClient
 from tkm.api import TritonKernelCache, TritonKernelCacheDelivery
-from tkm.api.hub import Offer, Partition, Upload
+from tkm.api.hub import UPLOAD_FILE, Offer, Partition, Upload
+from tkm.caches.origins import ORIGINS_FILE, Origin, encode_origins
 from tkm.caches.targets import gpu_target
 from tkm.kube import ObjectMeta
 from tkm.oci.compression import zstd_compressing
@@ -21,7 +22,7 @@ from tkm.oci.pack import Member, write_layer
 from tkm.testing import eventually
 
 SAMPLES, TEACHERS_AT_ONCE = 15, 50
-PARTITION = Partition(tree="triton", target=gpu_target("cuda", 90))
+PARTITION = Partition(tree="triton", target=gpu_target("cuda", 90), environment="0" * 16, scope="image")
 
 
 def new_key():
@@ -31,12 +32,16 @@ def new_key():
 async def teach(delivery, token_file, kernel, keys):
     """Offers copies of one kernel under `keys`, and uploads those that the hub wants."""
     hub, layer = HubClient(token_file), token_file.with_suffix(".layer")
-    wanted = (await hub.offer(delivery, Offer(epoch=0, partition=PARTITION, keys=dict.fromkeys(keys, 1)))).wanted
+    offer = Offer(epoch=0, partition=PARTITION, entries=dict.fromkeys(keys, origin := Origin(seconds=1, version="1")))
+    wanted = (await hub.offer(delivery, offer)).wanted
     files = [
         Member(f"{key}/{file.name}", str(file), file.stat().st_size) for key in wanted for file in kernel.iterdir()
     ]
+    upload = Upload(epoch=0, partition=PARTITION).model_dump_json().encode()
+    for name, content in ((UPLOAD_FILE, upload), (ORIGINS_FILE, encode_origins(dict.fromkeys(wanted, origin)))):
+        files.append(Member(name, content, len(content)))
     await write_layer(layer, files, LAYER_ZSTD, zstd_compressing, link_duplicates=False)
-    await hub.upload(delivery, Upload(epoch=0, partition=PARTITION), layer)
+    await hub.upload(delivery, layer, sum(file.size for file in files))
     await hub.close()
 
 

@@ -1,6 +1,7 @@
 """Lets pods teach while the hub, the agents, the operator and the API server fail at random.
 
-Every entry that a pod gets must be intact, and in the end the cache must hold all that was taught.
+Every kernel that a pod gets must be intact, and in the end the cache must hold all that was taught. Some teachers of
+another compiler leave a damaged entry, and every workload that gets one must end up running.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from tkm.testing import eventually
 class LearningChaos:
     def __init__(self, fleet, seed):
         self.fleet, self.dice, self.tally = fleet, random.Random(seed), Counter()
-        self.pods, self.taught = [], set()
+        self.pods, self.taught, self.failing = [], set(), []
         run_many_kernels(fleet.home / "kernel", 1)
         (self.kernel,) = (fleet.home / "kernel").iterdir()
 
@@ -33,6 +34,24 @@ class LearningChaos:
             self.check(pod)
             self.pods.remove(pod)
             await self.fleet.end(pod)
+        await self.restart_a_failing_container()
+
+    async def restart_a_failing_container(self):
+        if self.failing:
+            if await self.fleet.attempt(pod := self.failing.pop(0)):
+                self.tally["recovered"] += 1
+            else:
+                self.tally["failed starts"] += 1
+                self.failing.append(pod)
+
+    async def poison_an_entry(self):
+        name = f"poisoned-{self.tally['poison_an_entry']}"
+        teacher, victim = (self.dice.choice(list(self.fleet.agents)) for _ in range(2))
+        pod = await self.fleet.pod(f"{name}-teacher", teacher, tree="acme", args=[name])
+        await pod.run_made_up(env={"POISON": self.dice.choice(["graph", "snapshot"])})
+        await self.fleet.end(pod)
+        await self.fleet.spools_are_empty(timeout=240)
+        self.failing.append(await self.fleet.pending_pod(name, victim, tree="acme", args=[name]))
 
     def check(self, pod):
         (cubin,) = self.kernel.glob("*.cubin")
@@ -65,7 +84,7 @@ class LearningChaos:
 
     async def break_things(self, count):
         weights = {self.kill_an_agent: 4, self.kill_the_operator: 2, self.kill_the_hub: 3, self.empty_the_hub: 2}
-        weights[self.restart_the_api_server] = 0.2
+        weights |= {self.restart_the_api_server: 0.2, self.poison_an_entry: 2}
         for fault in self.dice.choices(list(weights), list(weights.values()), k=count):
             for _ in range(3):
                 await self.act()
@@ -77,9 +96,18 @@ class LearningChaos:
         fleet = self.fleet
         self.pods.append(await fleet.pod("last", "node-1"))
         await eventually(lambda: all(pod.entries() == self.taught for pod in self.pods), timeout=240)
-        await fleet.learned(len(self.taught), timeout=240)
+        for _ in range(3 * len(self.failing)):
+            await self.restart_a_failing_container()
+        assert not self.failing
+
+        async def has_every_kernel():
+            segments = (await fleet.learning()).status.segments
+            partitions = {(each.variant.tree.name, each.environment) for each in segments}
+            assert len(segments) <= max(8, 2 * len(partitions))
+            return sum(each.entries for each in segments if each.variant.tree.name == "triton") == len(self.taught)
+
+        await eventually(has_every_kernel, timeout=240)
         await fleet.spools_are_empty(timeout=120)
-        assert len((await fleet.learning()).status.segments) <= 8
         for pod in self.pods:
             self.check(pod)
         assert not [each.home for each in fleet.programs() if "Traceback" in each.log()]

@@ -21,6 +21,7 @@ EXTENSION = Path(__file__).with_name("extension.py")
 WITHOUT_HEADERS = {"TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
 """Turns off Inductor's precompiled headers, which take longer than a test's graph and are written outside the cache."""
 TORCH = "torch==2.13.0"
+JIT_COMPILERS = "jax==0.10.2", "numba==0.68.1"
 _OF_THIS_USER = "DOCKER_CONFIG", *(row.env for row in BUILT_IN if row.name != HEADERS)
 SMALL, NEW_SHAPE, SIX = "0,1", "6", "0,1,2,3,4,5"
 
@@ -91,13 +92,21 @@ def torch_python():
     """Returns a Python that has PyTorch. PyTorch pins its own Triton, so it is installed in a separate environment."""
     if importlib.util.find_spec("torch"):
         return Path(sys.executable)
-    home = cache_directory() / TORCH.replace("==", "-")
+    return _python_with(TORCH, "numpy")
+
+
+def jit_python():
+    return _python_with(*JIT_COMPILERS)
+
+
+def _python_with(*packages):
+    home = cache_directory() / packages[0].replace("==", "-")
     home.parent.mkdir(parents=True, exist_ok=True)
-    with (home.parent / "torch.lock").open("w") as lock:
+    with Path(f"{home}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (home / "complete").exists():
             subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
-            subprocess.run([home / "bin/pip", "install", "-qq", TORCH, "numpy"], check=True)
+            subprocess.run([home / "bin/pip", "install", "-qq", *packages], check=True)
             (home / "complete").touch()
     return home / "bin/python"
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from harness.daemons import CRDS, Agent, Operator
+from harness.learning import Fleet, run_many_kernels
 from harness.registry import crane
 from harness.workloads import tkm_json
 from tkm.api import (
@@ -17,7 +18,7 @@ from tkm.api import (
     TritonKernelCacheNodeStatus,
     TritonKernelCacheReport,
 )
-from tkm.api.core import Node, Secret
+from tkm.api.core import Node, Pod, Secret
 from tkm.kube import ObjectMeta, find_condition
 from tkm.testing import eventually
 
@@ -146,3 +147,17 @@ async def rig(tkm_crds, home, control_plane, client, namespace, registry, regist
         for obj in await client.list(kind):
             await client.delete(obj)
     assert not [log for log in home.glob("*/log") if "Traceback" in log.read_text()]
+
+
+@pytest.fixture
+async def fleet(rig):
+    yield (made := Fleet(rig.stack, rig.home, rig.control_plane, rig.client, rig.namespace))
+    made.operator.kill()  # Otherwise it would create the cache again for the pods that are left.
+    for pod in await rig.client.list(Pod, labels={"tkm.io/learn": "kernels"}):
+        await made.delete(pod.metadata.name, pod.metadata.namespace)
+
+
+@pytest.fixture
+def kernels(built_once):
+    """The directories of twenty kernels that real Triton compiled."""
+    return sorted(built_once("many-kernels", lambda cache: run_many_kernels(cache, 20)).iterdir())

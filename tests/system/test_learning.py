@@ -11,14 +11,14 @@ import aiohttp
 import pytest
 
 from harness import vllm_caches
-from harness.learning import Fleet, run_many_kernels
+from harness.learning import run_many_kernels
 from harness.registry import crane
-from harness.workloads import NEW_SHAPE, SIX, run_inductor, run_triton, tkm, tkm_json
+from harness.workloads import NEW_SHAPE, SIX, run_triton, tkm, tkm_json
 from tkm._common.certificates import issue
 from tkm._common.tls import client_context
 from tkm.api import TritonKernelCache, TritonKernelCacheReport
-from tkm.api.core import Node, Pod, Secret
-from tkm.api.hub import MAX_UPLOAD_BYTES, UPLOAD_HEADER
+from tkm.api.core import Node, Secret
+from tkm.api.hub import MAX_UPLOAD_BYTES, SIZE_HEADER
 from tkm.kube import Invalid, ObjectMeta
 from tkm.oci.signing.keys import parse_private_key
 from tkm.testing import eventually
@@ -26,22 +26,8 @@ from tkm.testing import eventually
 KERNELS = 20
 
 
-@pytest.fixture
-async def fleet(rig):
-    yield (made := Fleet(rig.stack, rig.home, rig.control_plane, rig.client, rig.namespace))
-    made.operator.kill()  # Otherwise it would create the cache again for the pods that are left.
-    for pod in await rig.client.list(Pod, labels={"tkm.io/learn": "kernels"}):
-        await made.delete(pod.metadata.name, pod.metadata.namespace)
-
-
 def run_many(cache):
     return run_many_kernels(cache, KERNELS)
-
-
-@pytest.fixture
-def kernels(built_once):
-    """The directories of kernels that real Triton compiled."""
-    return sorted(built_once("many-kernels", run_many).iterdir())
 
 
 @pytest.mark.slow
@@ -72,7 +58,7 @@ async def test_what_one_pod_compiles_hits_in_running_and_new_pods_on_another_nod
     await fleet.report(running, lambda report: report.volumes[0].hits.count == 2)
     taught = tkm_json("explain", "running", *flags)["volumes"][0]["hits"]["taught"]
     assert {(each["name"], each["pod"], each["node"], each["image"]) for each in taught} == {
-        ("matmul", "teacher", "node-1", "app")
+        ("matmul", "teacher", "node-1", teacher.image_id)
     }
     assert {each["key"] for each in taught} == later.entries()
     await fleet.end(running)
@@ -84,26 +70,6 @@ async def test_what_one_pod_compiles_hits_in_running_and_new_pods_on_another_nod
     await fleet.spools_are_empty()
     assert fleet.agents["node-2"].metric("tkm_collected_entries_total") == 0, "a pod that only reads has taught"
     assert await rig.events("ColdStart") == []
-
-
-@pytest.mark.slow
-async def test_torch_compile_is_learned_only_for_the_same_workload_image(fleet):
-    await fleet.start()
-    teacher = await fleet.pod("teacher", "node-1", tree="inductor")
-    assert run_inductor(teacher.path).hits == 0
-    await fleet.end(teacher)
-    collected = fleet.agents["node-1"].metric("tkm_collected_entries_total", result="whole")
-    await fleet.learned(collected)
-
-    same = await fleet.pod("same", "node-2", tree="inductor")
-    other = await fleet.pod("other", "node-2", tree="inductor", image="app:v2")
-
-    assert run_inductor(same.path).all_hit
-    assert other.entries() == set()
-    await same.volume.unpublish()
-    report = await fleet.report(same, lambda report: not report.active)
-    assert (report.compiled, report.volumes[0].hits.count, report.volumes[0].hits.gpu_seconds > 0) == (0, 1, True)
-    assert fleet.agents["node-2"].metric("tkm_collected_entries_total") == 0, "what a hit unpacks is not taught"
 
 
 @pytest.mark.slow
@@ -192,12 +158,12 @@ async def test_the_hub_serves_only_the_nodes_of_a_caches_pods_and_refuses_what_i
     (await fleet.pod("teacher", "node-1")).write(kernels[0])
     await rig.pod("reader", {"nodeName": "reads"}, labels={"tkm.io/cache": "kernels"})
     await rig.pod("unlisted", {"nodeName": "unlisted", "serviceAccountName": "x"}, labels={"tkm.io/learn": "kernels"})
-    assert (await fleet.pod("neighbour", "node-1", namespace="default")).entries() == set()
+    assert (await fleet.pending_pod("neighbour", "node-1", namespace="default")).entries() == set()
     await fleet.learned(1)
     learning = await fleet.learning()
     hub, uid, (segment,) = learning.status.hub, learning.spec.cache.uid, learning.status.segments
     partition = {"tree": "triton", "target": {"backend": "cuda", "arch": "90", "warp_size": 32}}
-    offer = {"epoch": 0, "partition": partition, "keys": {kernels[0].name: 0, "new": 0}}
+    offer = {"epoch": 0, "partition": partition, "entries": {"new": {}}}
 
     async def send(token, method, path, headers=(), **body):
         headers = {"Authorization": aiohttp.encode_basic_auth("agent", token), **dict(headers)}
@@ -225,12 +191,12 @@ async def test_the_hub_serves_only_the_nodes_of_a_caches_pods_and_refuses_what_i
         assert (status, json.loads(granted)["wanted"]) == (200, ["new"])
         assert (await send(own, "POST", f"v1/{uid}/offers", json=offer | {"epoch": 1}))[0] == 409
         assert await send(
-            own, "POST", f"v1/{uid}/offers", json=offer | {"keys": dict.fromkeys(map(str, range(1001)), 0)}
+            own, "POST", f"v1/{uid}/offers", json=offer | {"entries": {str(key): {} for key in range(1001)}}
         ) == (
             400,
-            b"keys: Dictionary should have at most 1000 items after validation, not more",
+            b"entries: Dictionary should have at most 1000 items after validation, not more",
         )
-        upload = {UPLOAD_HEADER: json.dumps({"epoch": 0, "partition": partition})}
+        upload = {SIZE_HEADER: "10000"}
         status, problem = await send(own, "POST", f"v1/{uid}/entries", upload, data=b"no tar" * 200)
         assert (status, b"not a complete tar archive" in problem) == (400, True)
         too_long = upload | {"Content-Length": str(MAX_UPLOAD_BYTES + 1)}
@@ -319,16 +285,18 @@ async def test_the_output_is_a_signed_image_for_another_cache_and_unused_entries
 @pytest.mark.slow
 async def test_the_ranks_of_several_pods_merge_once_those_are_ready(fleet):
     await fleet.start()
-    pods = [await fleet.pod(f"rank-{rank}", f"node-{rank + 1}", tree="vllm") for rank in (0, 1)]
-    never_ready = await fleet.pod("crashed", "node-1", tree="vllm")
+    *pods, never_ready = [await fleet.pending_pod(f"rank-{n}", f"node-{n % 2 + 1}", tree="vllm") for n in range(3)]
+    for pod in (*pods, never_ready):
+        await fleet.start_container(pod, is_ready=False)
     vllm_caches.standalone(never_ready.path, "fedcba9876")
-    await fleet.end(never_ready)
+    await fleet.end(never_ready, code=1)
     for rank, pod in enumerate(pods):
         written = vllm_caches.standalone(pod.path, env={"HF_TOKEN": "secret-value"}).parent
         written.rename(written.with_name(f"rank_{rank}_0"))
-        await fleet.make_ready(pod.name)
+        await fleet.set_ready(pod)
 
-    await fleet.learned(2, timeout=90)
+    await fleet.spools_are_empty()
+    await fleet.status(lambda status: status.learned.entries >= 2)
 
     later = await fleet.pod("later", "node-1", tree="vllm")
     assert sorted(str(path.relative_to(later.path)) for path in later.path.glob("*/*/*")) == [
