@@ -1,8 +1,8 @@
 """Checks the prerequisites, builds the images, and runs the tests in their own Linux namespaces.
 
-Arguments go to pytest. `--hold` starts the cluster and runs no test, `--fill-race` runs a benchmark on it, and
-`--images-only` only builds the images. To use an existing cluster, set E2E_KUBECONFIG and E2E_REGISTRY, and E2E_CA_FILE
-if the registry needs it.
+Arguments go to pytest, where `-m long` selects the tests that CI has no time for. `--hold` starts the cluster and runs
+no test, `--fill-race` and `--learned-start` run a benchmark on it, and `--images-only` only builds the images. To use
+an existing cluster, set E2E_KUBECONFIG and E2E_REGISTRY, and E2E_CA_FILE if the registry needs it.
 """
 
 import os
@@ -13,9 +13,14 @@ import sys
 from pathlib import Path
 
 from e2e import cgroups, images
+from harness.workloads import jit_python, torch_python
 from tkm.testing import SetupError, program
 
-INSTEAD_OF_TESTS = {"--hold": "e2e.local_cluster", "--fill-race": "benchmarks.fill_race"}
+INSTEAD_OF_TESTS = {
+    "--hold": "e2e.local_cluster",
+    "--fill-race": "benchmarks.fill_race",
+    "--learned-start": "benchmarks.learned_start",
+}
 FOR_IMAGES = {"buildah": "buildah", "debootstrap": "debootstrap", "unshare": "util-linux", "make": "make"}
 FOR_NODES = {
     "containerd": "containerd",
@@ -47,14 +52,30 @@ def main():
         sys.exit("e2e needs " + "\ne2e needs ".join(missing))
     os.environ["PATH"] = f"{program('kubectl').parent}:{os.environ['PATH']}"
     images.build()
+    torch_python(), jit_python()  # The cluster's network cannot reach a package index.
     if "--images-only" in sys.argv:
         return 0
 
-    tests = [sys.executable, "-m", "pytest", Path(__file__).parent, "--timeout=600", "--durations=5", *sys.argv[1:]]
+    tests = [
+        sys.executable,
+        "-m",
+        "pytest",
+        Path(__file__).parent,
+        "--timeout=600",
+        "--durations=5",
+        "-m",
+        "not long",
+        *sys.argv[1:],
+    ]
     if not own_cluster:
         return subprocess.call(tests)
     command = next(
-        ([sys.executable, "-m", INSTEAD_OF_TESTS[each]] for each in sys.argv if each in INSTEAD_OF_TESTS), tests
+        (
+            [sys.executable, "-m", INSTEAD_OF_TESTS[each], *sys.argv[1:]]
+            for each in sys.argv
+            if each in INSTEAD_OF_TESTS
+        ),
+        tests,
     )
     # When PID 1 of the namespace exits, the kernel kills its other processes, which also removes their mounts.
     isolated = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", *command]

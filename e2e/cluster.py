@@ -8,9 +8,16 @@ import time
 from pathlib import Path
 
 from e2e import images
+from harness import made_up
 
 ROOT = Path(__file__).parent.parent
 OPERATOR = "deployment/tkm-operator-controller-manager"
+_WITH_MADE_UP_COMPILER = {
+    "name": "tkm-config",
+    "namespace": "tkm-system",
+    "behavior": "merge",
+    "literals": [f"config.yaml={json.dumps({'logging': {'format': 'json'}, 'caches': {'acme': made_up.ROW}})}"],
+}
 
 
 def until(check, timeout=180):
@@ -75,11 +82,12 @@ class Cluster:
             kustomization = {
                 "resources": [f"{manifests}/default"],
                 "components": [f"{manifests}/components/kind-gpu-sim"],
+                "configMapGenerator": [_WITH_MADE_UP_COMPILER] if source == ROOT else [],
             }
             if self.ca_file:
                 Path(overlay, "ca.crt").write_bytes(Path(self.ca_file).read_bytes())
                 kustomization["components"].append(f"{manifests}/components/custom-ca")
-                kustomization["configMapGenerator"] = [
+                kustomization["configMapGenerator"] += [
                     {"name": "tkm-ca", "namespace": "tkm-system", "files": ["ca.crt"]}
                 ]
             Path(overlay, "kustomization.yaml").write_text(json.dumps(kustomization | more))

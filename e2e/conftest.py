@@ -4,6 +4,7 @@ import os
 import pytest
 
 from e2e.cluster import Cluster
+from e2e.learner import Learner, equal_gpus
 from e2e.local_cluster import local_cluster
 from e2e.tenant import Tenant
 
@@ -53,7 +54,17 @@ def cuda_cache(cluster, workload_image):
 
 @pytest.fixture
 def tenant(cluster, workload_image):
-    tenant = Tenant(cluster, f"tkm-e2e-{next(_numbers)}", workload_image)
+    yield from _checked(Tenant(cluster, f"tkm-e2e-{next(_numbers)}", workload_image))
+
+
+@pytest.fixture
+def learner(cluster, workload_image):
+    with equal_gpus(cluster):
+        yield from _checked(Learner(cluster, f"tkm-e2e-{next(_numbers)}", workload_image))
+
+
+def _checked(tenant):
+    cluster = tenant.cluster
     yield tenant
     logs = cluster.tkm_logs()
     print(tenant.kubectl("get", "pods,events"), logs[-6000:])  # pytest shows this only if the test failed.

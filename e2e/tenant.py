@@ -10,14 +10,18 @@ RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"
 
 
 class Tenant:
+    label = "tkm.io/cache"
+
     def __init__(self, cluster, name, workload_image):
         self.cluster, self.name, self.image = cluster, name, workload_image
-        self.label = "tkm.io/cache"
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
         files = {
             "matmuls.py": MATMULS.read_text(),
-            **{name: MATMULS.with_name(name).read_text() for name in ("many_kernels.py", "killed_teacher.py")},
+            **{
+                name: MATMULS.with_name(name).read_text()
+                for name in ("many_kernels.py", "killed_teacher.py", "made_up.py")
+            },
             "ca.crt": Path(cluster.ca_file).read_text() if cluster.ca_file else "",
         }
         self.apply("v1", "ConfigMap", "files", data=files)
@@ -112,10 +116,10 @@ class Tenant:
         output = self.kubectl("exec", pod, "-c", "main", "--", "env", *env, "python3", "/files/matmuls.py", gpu, shapes)
         return Compiled(**json.loads(output))
 
-    def push_cache(self, name, image, shapes=SMALL, flags=()):
+    def push_cache(self, name, image, shapes=SMALL, flags=(), command=None):
         """Runs a pod that compiles a cache in the workload's image, and pushes it with the CLI in TKM's image."""
         trust = ["--ca-file=/files/ca.crt"] if self.cluster.ca_file else []
-        build = self.container("build", ["python3", "/files/matmuls.py", "cuda:90", shapes], "/built")
+        build = self.container("build", command or ["python3", "/files/matmuls.py", "cuda:90", shapes], "/built")
         push = self.container(
             "push", ["tkm", "push", image, "/built", *trust, *flags], "/built", self.cluster.tkm_image
         )

@@ -4,34 +4,17 @@ import base64
 import json
 import random
 import subprocess
-import sys
 from functools import partial
 
-import pytest
-
 from e2e.cluster import until
+from e2e.learner import LISTEN, from_annotation
 from e2e.tenant import Tenant
 from harness import vllm_caches
-from harness.workloads import GRAPHS, NEW_SHAPE, SIX, WITHOUT_HEADERS, torch_python
+from harness.workloads import NEW_SHAPE, SIX
 from tkm._common.certificates import issue
 from tkm.oci.signing.keys import parse_private_key
 
 MATMULS = ["python3", "/files/matmuls.py", "cuda:90"]
-
-
-@pytest.fixture
-def learner(cluster, tenant):
-    """A tenant whose pods have the label tkm.io/learn, on two nodes with the same kind of GPU."""
-
-    def give_the_second_node(gpu):
-        cluster.kubectl("annotate", "node", cluster.hip_node, f"tkm.io/simulated-gpus={gpu}", "--overwrite")
-        arch = f"--for=jsonpath={{.status.gpus[0].arch}}={gpu.partition(':')[2]}"
-        cluster.kubectl("wait", arch, f"tkcns/{cluster.hip_node}", "--timeout=60s")
-
-    tenant.label = "tkm.io/learn"
-    give_the_second_node("cuda:90")
-    yield tenant
-    give_the_second_node("hip:gfx942")
 
 
 def wait_for(tenant, field, value):
@@ -77,30 +60,6 @@ def test_twenty_held_replicas_compile_each_kernel_once(cluster, learner):
     assert sorted(run["hits"] for run in runs) == [0] + [2] * 19
 
 
-def test_a_job_that_runs_torch_compile_teaches_a_job_on_the_other_node(cluster, machines, learner):
-    """An image with PyTorch and g++ would take gigabytes, so the pods mount this host's instead."""
-    cluster.kubectl("label", "namespace", learner.name, "pod-security.kubernetes.io/enforce=privileged", "--overwrite")
-    paths = {"/usr", "/etc/alternatives", sys.base_prefix, str(torch_python().parents[1]), str(GRAPHS.parent)}
-    variables = {**WITHOUT_HEADERS, "TORCHINDUCTOR_VEC_ISA_OK": "1"}
-
-    def hits_of_job(name, node):
-        template = learner.labelled_template(name, node, restartPolicy="Never")
-        spec, (container,) = template["spec"], template["spec"]["containers"]
-        spec["securityContext"] = {}
-        container["command"] = [str(torch_python()), "-P", str(GRAPHS), "4"]
-        container["env"] = [{"name": key, "value": value} for key, value in variables.items()]
-        for number, path in enumerate(paths):
-            spec["volumes"].append({"name": f"host-{number}", "hostPath": {"path": path}})
-            container["volumeMounts"].append({"name": f"host-{number}", "mountPath": path, "readOnly": True})
-        learner.apply("batch/v1", "Job", name, spec={"template": template, "backoffLimit": 0})
-        (pod,) = until(lambda: learner.get("pods", "-l", f"app={name}")["items"])
-        return json.loads(learner.output_of(pod["metadata"]["name"]).splitlines()[-1])["hits"]
-
-    assert hits_of_job("first", cluster.cuda_node) == 0
-    until(lambda: learner.get("tkc", "kernels")["status"]["learned"]["entries"])
-    assert hits_of_job("second", cluster.hip_node) == 1
-
-
 def run_in(tenant, pod, *command):
     tenant.kubectl("wait", "--for=condition=Ready", f"pod/{pod}", "--timeout=240s")
     return tenant.kubectl("exec", pod, "--", *command)
@@ -116,7 +75,7 @@ def test_twenty_teachers_lose_nothing_while_tkms_pods_are_killed_and_the_output_
     learn = {"serviceAccounts": ["default"]}
     learner.apply("tkm.io/v1alpha1", "TritonKernelCache", "kernels", spec={"learn": learn})
     for number in range(20):
-        learner.labelled_pod(f"pod-{number}", (cluster.cuda_node, cluster.hip_node)[number % 2], ["sleep", "infinity"])
+        learner.labelled_pod(f"pod-{number}", learner.nodes[number % 2], LISTEN)
     chance, victims = random.Random(1), ["hub", "agent", "operator"] * 2
     chance.shuffle(victims)
     for number in range(20):
@@ -142,7 +101,7 @@ def test_twenty_teachers_lose_nothing_while_tkms_pods_are_killed_and_the_output_
 
 
 def test_only_whole_entries_of_listed_teachers_are_published_and_a_new_epoch_withdraws_them(cluster, learner):
-    learner.labelled_pod("teacher", cluster.cuda_node, ["sleep", "infinity"])
+    learner.labelled_pod("teacher", cluster.cuda_node, LISTEN)
     finished = int(run_in(learner, "teacher", "python3", "/files/killed_teacher.py", 200))
     assert 1 < finished < 200, "the kills must fall both before and after a kernel is finished"
     wait_for(learner, "learned.entries", finished)
@@ -164,12 +123,16 @@ def test_only_whole_entries_of_listed_teachers_are_published_and_a_new_epoch_wit
 
 
 def test_vllms_ranks_from_two_nodes_merge(cluster, learner, tmp_path):
+    def run(name, node, archive):
+        script = 'cd $VLLM_CACHE_ROOT; sleep 2; [ -z "$FILES" ] || echo $FILES | base64 -d | tar -xm; ls torch_*/*'
+        options = {"annotations": {"files": archive}, "env": [from_annotation("FILES")]}
+        return learner.output_of(learner.start(name, learner.template(name, ["sh", "-ec", script], node, **options)))
+
     for rank, node in enumerate((cluster.cuda_node, cluster.hip_node)):
         written = vllm_caches.standalone(root := tmp_path / str(rank)).parent
         written.rename(written.with_name(f"rank_{rank}_0"))
         archive = base64.b64encode(subprocess.check_output(["tar", "-C", root, "-c", "torch_compile_cache"])).decode()
-        unpack = f"echo {archive} | base64 -d | tar -C $VLLM_CACHE_ROOT -xm && sleep infinity"
-        learner.labelled_pod(f"rank-{rank}", node, ["sh", "-c", unpack])
+        run(f"rank-{rank}", node, archive)
+        learner.wait_until_taught(f"rank-{rank}")
 
-    ranks = "ls $VLLM_CACHE_ROOT/torch_compile_cache/* || true"
-    until(lambda: run_in(learner, "rank-0", "sh", "-c", ranks).split() == ["rank_0_0", "rank_1_0"])
+    assert run("later", cluster.cuda_node, "").split() == ["rank_0_0", "rank_1_0"]
