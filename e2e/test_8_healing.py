@@ -71,7 +71,8 @@ def test_no_replica_of_twenty_fails_once_a_trial_has_run_well(learner, poison):
 
     failed = failed_starts_of_deployment(learner, "herd", made_up(learner, "herd", *flags), replicas=20)
 
-    pods = learner.get("pods", "-l", "app=herd")["items"]
+    every = learner.get("pods", "-l", "app=herd")["items"]
+    pods = [pod for pod in every if learner.events(pod["metadata"]["name"], "ColdTrial")]
     first_ready = min(
         each["lastTransitionTime"] for pod in pods for each in pod["status"]["conditions"] if each["type"] == "Ready"
     )
@@ -133,7 +134,7 @@ def test_a_long_run_restarts_warm_and_a_start_that_its_probe_kills_gets_further_
     compiling = [
         "sh",
         "-c",
-        "for n in 0 1 2 3 4 5 6 7; do python3 /files/many_kernels.py 1 $n | grep 's\": 1,' || sleep 6; done",
+        "for n in 0 1 2 3 4 5 6 7; do python3 /files/many_kernels.py 1 $n | grep 'hits.: 1' || sleep 6; done",
     ]
     compiling[2] += "; exec python3 /files/made_up.py --serve"
     probe = {"tcpSocket": {"port": 8000}, "periodSeconds": 2, "failureThreshold": 10}

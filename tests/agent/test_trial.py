@@ -32,6 +32,12 @@ def cold_starts(trials, times, had_cache=True):
     return found
 
 
+@pytest.mark.parametrize("had_cache", [True, False])
+def test_only_a_container_that_got_the_cache_speaks_for_it(had_cache):
+    (trials := Trials()).note_running_well(had_cache, can_replace=True, now=1)
+    assert trials.ran_well_at == (1 if had_cache else None)
+
+
 def test_a_container_that_always_fails_gets_one_cold_trial_an_hour():
     assert cold_starts(trials := Trials(), range(6)) == [False, False, True, False, False, False]
     assert cold_starts(trials, [SECONDS_BETWEEN_TRIALS + 10] * 2) == [True, False]
@@ -42,5 +48,5 @@ def test_a_container_that_always_fails_gets_one_cold_trial_an_hour():
 def test_after_a_good_trial_a_container_stays_cold_only_if_it_cannot_replace_the_entries(can_replace):
     cold_starts(trials := Trials(), range(2))
     trials.note_start(is_cold=True, now=2)
-    trials.note_running_well(can_replace, now=3)
+    trials.note_running_well(False, can_replace, now=3)
     assert trials.starts_cold(None, 4) is not can_replace

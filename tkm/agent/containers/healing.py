@@ -8,17 +8,17 @@ from functools import partial
 from tkm.agent.containers.membership import Membership
 from tkm.agent.containers.restarts import Trees
 from tkm.agent.containers.trial import PROOF_SECONDS, Proof, Trials
+from tkm.agent.learning.delivering import Delivering
 from tkm.agent.learning.identity import Identity
 from tkm.agent.learning.places import Place
-from tkm.agent.learning.receiving import Receiving
 from tkm.agent.volumes.copier import Copier, in_copying_thread
 from tkm.api.trial import Given, Trial
 from tkm.caches.learnable import SNAPSHOT
 
 
 class Healing:
-    def __init__(self, member: Membership, receiving: Receiving) -> None:
-        self._member, self._receiving = member, receiving
+    def __init__(self, member: Membership, delivering: Delivering) -> None:
+        self._member, self._delivering, self._receiving = member, delivering, delivering.receiving
         mounts = (mount for each in member.description.containers for mount in each.get("volumeMounts", ()))
         self._trees = Trees(member.places, {mount["subPath"] for mount in mounts if "subPath" in mount})
         self.trials = Trials()
@@ -59,9 +59,10 @@ class Healing:
             self._update_given()
         if proof.has_run_well and not proof.is_counted:
             proof.is_counted = True
-            self.trials.note_running_well(
-                member.teaches and not any(each.layers for each in member.volumes), time.time()
-            )
+            has_image = any(each.layers for each in member.volumes)
+            # A container that was too quick to get the entries shows nothing about them.
+            had_cache = (has_image or bool(self._receiving.given)) and not self._delivering.why_cold
+            self.trials.note_running_well(had_cache, can_replace=member.teaches and not has_image, now=time.time())
 
     async def end_run(self, proof: Proof, at: float) -> None:
         """A container that had run well has failed all the same if it had only just loaded an entry."""

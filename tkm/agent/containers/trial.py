@@ -68,11 +68,11 @@ class Trials:
         elif self.state == "Running":
             self.state = None
 
-    def note_running_well(self, can_replace: bool, now: float) -> None:
+    def note_running_well(self, had_cache: bool, can_replace: bool, now: float) -> None:
         if self.state == "Running":
             self.state, self.state_at, self.is_bypassing = "Passed", now, not can_replace
             self.failures = []
-        else:
+        elif had_cache:
             self.ran_well_at = now
 
     def note_failure(self, had_cache: bool, now: float) -> None:
