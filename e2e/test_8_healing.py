@@ -129,7 +129,7 @@ def test_a_workload_that_crashes_by_itself_or_is_evicted_or_rolled_out_stays_war
 
 @pytest.mark.long
 def test_a_long_run_restarts_warm_and_a_start_that_its_probe_kills_gets_further_each_time(learner):
-    training = ["sh", "-c", "python3 /files/made_up.py; sleep 65; exit 1"]
+    training = ["sh", "-c", "python3 /files/many_kernels.py 1; sleep 65; exit 1"]
     learner.start("training", learner.template("training", training, cache="training", restart="Always"))
     compiling = [
         "sh",
@@ -143,7 +143,7 @@ def test_a_long_run_restarts_warm_and_a_start_that_its_probe_kills_gets_further_
     learner.kubectl("wait", "--for=condition=Ready", "pod/probed", "--timeout=400s")
     assert containers_of(learner, "probed")[0]["restartCount"] >= 2
     until(lambda: containers_of(learner, "training")[0]["restartCount"] >= 2, 300)
-    assert json.loads(until(lambda: learner.kubectl("logs", "training")))["hits"] == ["graph", "snapshot"]
+    assert json.loads(until(lambda: learner.kubectl("logs", "training")))["hits"] == 1
     assert not learner.status("training").get("trials")
 
 

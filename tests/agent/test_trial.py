@@ -27,14 +27,14 @@ def cold_starts(trials, times, had_cache=True):
     found = []
     for now in times:
         trials.note_start(is_cold := trials.starts_cold(None, now), now)
-        trials.note_failure(had_cache and not is_cold, now)
+        trials.note_failure(had_cache and not is_cold, Proof({}, now), now)
         found.append(is_cold)
     return found
 
 
 @pytest.mark.parametrize("had_cache", [True, False])
 def test_only_a_container_that_got_the_cache_speaks_for_it(had_cache):
-    (trials := Trials()).note_running_well(had_cache, can_replace=True, now=1)
+    (trials := Trials()).note_running_well(had_cache, can_replace=True, in_fleet=None, now=1)
     assert trials.ran_well_at == (1 if had_cache else None)
 
 
@@ -44,9 +44,7 @@ def test_a_container_that_always_fails_gets_one_cold_trial_an_hour():
     assert cold_starts(Trials(), range(6), had_cache=False) == [False] * 6
 
 
-@pytest.mark.parametrize("can_replace", [True, False])
-def test_after_a_good_trial_a_container_stays_cold_only_if_it_cannot_replace_the_entries(can_replace):
-    cold_starts(trials := Trials(), range(2))
-    trials.note_start(is_cold=True, now=2)
-    trials.note_running_well(False, can_replace, now=3)
-    assert trials.starts_cold(None, 4) is not can_replace
+def test_a_trial_must_outlast_the_runs_that_failed_after_they_were_ready():
+    (trials := Trials()).note_failure(True, Proof(PROBED, started_at=0, has_run_well=True), now=100)
+    trial = Proof(PROBED, started_at=200, has_run_well=True)
+    assert [trial.has_outlasted(trials.must_last, now) for now in (310, 400)] == [False, True]

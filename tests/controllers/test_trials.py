@@ -24,6 +24,8 @@ SUSPECTED = trials_after((), FAILED, 12)
         ((), FAILED, ["Suspected"]),
         ((), [*FAILED, pod(ran_well_at=5)], []),
         ((), [*FAILED, pod(ran_well_at=5, is_active=False)], ["Suspected"]),
+        ((), [pod(ran_well_at=at, failures=(at + 1,), is_active=False) for at in (5, 10)], ["Suspected"]),
+        ((), [pod(trial="Passed", trial_at=15, is_bypassing=True), pod(ran_well_at=5)], []),
         (SUSPECTED, [], ["Suspected"]),
         (SUSPECTED, [pod(ran_well_at=15)], []),
         (SUSPECTED, [pod(trial="Failed", trial_at=15)], ["Cleared"]),
@@ -41,4 +43,12 @@ def test_a_verdict_follows_from_all_pods_and_then_stands(before, pods, states):
 def test_agents_hear_of_no_healed_trial_and_every_verdict_is_forgotten_in_time():
     healed = trials_after(SUSPECTED, [pod(trial="Passed", trial_at=15)], 20)
     assert (binding(SUSPECTED, 20), binding(healed, 20)) == (SUSPECTED, ())
-    assert trials_after(SUSPECTED, [], 4000) == trials_after(healed, [], 90_000) == ()
+    still_running = [pod(trial="Passed", trial_at=25)]
+    assert trials_after(SUSPECTED, [], 4000) == trials_after(healed, still_running, 86_421) == ()
+    assert trials_after((), still_running, 86_422) == ()
+
+
+def test_replicas_that_passed_an_earlier_trial_do_not_hide_new_failures():
+    healed = trials_after(SUSPECTED, [pod(trial="Passed", trial_at=15)], 20)
+    pods = [pod(trial="Passed", trial_at=25), pod(failures=(50, 60))]
+    assert [each.state for each in trials_after(healed, pods, 70)] == ["Suspected"]

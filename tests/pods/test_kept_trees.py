@@ -54,13 +54,19 @@ def test_a_pod_that_learns_gets_a_mount_for_inductors_headers_and_keeps_its_tmpd
     assert (f"/tmp/torchinductor_{user}" in mounts(container), "TMPDIR" in variables(container)) == (True, False)
 
 
-def test_a_directory_that_the_pod_names_is_learned_unless_a_mount_could_hide_downloaded_cubins():
+def test_a_directory_that_the_pod_names_is_learned_unless_a_mount_could_hide_what_the_image_has_there():
     _, container, (warning,) = with_volume(
-        "/data", env={"NUMBA_CACHE_DIR": "/numba", "FLASHINFER_WORKSPACE_BASE": "/fi"}
+        "/data", env={"NUMBA_CACHE_DIR": "/tmp/numba", "FLASHINFER_WORKSPACE_BASE": "/fi"}
     )
-    assert ("/numba" in mounts(container), "c0 learns no flashinfer cache" in warning) == (True, True)
+    assert ("/tmp/numba" in mounts(container), "c0 learns no flashinfer cache" in warning) == (True, True)
+
+
+def test_an_inductor_cache_that_the_image_has_is_not_hidden_by_the_mount_for_headers():
+    (container,) = injected({}, keep_env="TORCHINDUCTOR_CACHE_DIR", **LEARNS)[0]["containers"]
+    assert "/tmp/torchinductor_root" not in mounts(container)
 
 
 def test_containers_that_learn_share_no_volume():
-    one, other = (set(mounts(each).values()) for each in injected(GPU, GPU, **LEARNS)[0]["containers"])
+    spec, _ = injected(GPU, spec={"initContainers": [{"name": "warm-up", **GPU}]}, **LEARNS)
+    one, other = (set(mounts(each).values()) for each in (*spec["containers"], *spec["initContainers"]))
     assert (len(one), len(other), one & other) == (4, 4, set())

@@ -49,6 +49,50 @@ async def test_after_two_failures_a_container_starts_cold_and_the_fleet_gets_wha
 
 
 @pytest.mark.slow
+async def test_a_snapshot_that_fails_after_ready_heals_across_a_deleted_trial_and_a_restart_of_the_agent(rig, fleet):
+    await fleet.start(nodes=1)
+    await teach(fleet, "snapshot")
+    pod, agent = await fleet.pending_pod("victim", "node-1", tree="triton acme"), fleet.agents["node-1"]
+    for _ in range(2):
+        await fleet.start_container(pod)
+        assert await pod.run_made_up() is None
+        await fleet.exit(pod, 1)
+    await verdict(fleet, "Suspected")
+
+    await fleet.start_container(gone := await fleet.pending_pod("gone", "node-1", tree="triton acme"), is_ready=False)
+    await fleet.exit(gone, 0, conditions=["DisruptionTarget"])
+    await gone.unpublish()
+    assert (await fleet.report(gone, lambda report: not report.active)).containers[0].trial == "Running"
+
+    await fleet.start_container(pod)
+    agent.kill()
+    agent.start()
+    assert (await pod.run_made_up())["hits"] == []
+    await verdict(fleet, "Healed")
+    later = await fleet.pending_pod("later", "node-1", tree="triton acme")
+    assert (await fleet.attempt(later))["hits"] == ["graph", "snapshot"]
+    agent.kill()
+    (later.volumes["acme"].path / "2.module").write_text("new")
+    agent.start()
+    assert (await fleet.report(later, lambda report: report.compiled)).containers[0].why_cold is None
+
+
+@pytest.mark.slow
+async def test_code_that_is_repaired_between_two_runs_finds_nothing_of_the_earlier_ones(fleet, tmp_path):
+    await fleet.start(nodes=1)
+    (tmp_path / "train.py").write_text("wrong")
+    pod = await fleet.pending_pod("pod", "node-1", tree="acme", host_paths={"/code": tmp_path}, workingDir="/code")
+    await fleet.start_container(pod, is_ready=False)
+    await pod.run_made_up()
+    await fleet.exit(pod, 1)
+
+    (tmp_path / "train.py").write_text("repaired")
+
+    await eventually(lambda: not pod.entries())
+    assert (await fleet.attempt(pod))["hits"] == []
+
+
+@pytest.mark.slow
 async def test_a_jobs_third_pod_starts_cold(fleet):
     await fleet.start()
     await teach(fleet, "graph")

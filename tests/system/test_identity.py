@@ -56,8 +56,11 @@ async def test_a_cold_pod_is_told_what_differs_and_the_line_that_it_names_makes_
         return pod, (await pod.run_made_up())["hits"]
 
     await fleet.start(nodes=1)
-    await fleet.end((await hits_of("first", "1"))[0])
+    first, _ = await hits_of("first", "1")
     await fleet.learned(2)
+    await fleet.spools_are_empty()
+    await fleet.end(first)
+    assert (await fleet.report(first, lambda report: not report.active)).containers[0].why_cold is None
     second, hits = await hits_of("second", "secret-value")
     await fleet.report(second, lambda report: report.containers[0].nearest)
     explained = fleet.tkm("explain", "second")

@@ -171,6 +171,8 @@ class ContainerReport(Model):
     """True once its latest run has passed a readiness probe, exited with 0, or lasted a minute."""
     failures: tuple[float, ...] = ()
     """When the last two containers that started with the cache failed, in seconds since 1970."""
+    must_last: float = 0
+    """If the last of those had run well, the seconds that a cold trial must last to do better."""
     ran_well_at: float | None = None
     """When a container that started with the cache last ran well."""
     trial: Literal["Running", "Passed", "Failed"] | None = None

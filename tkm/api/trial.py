@@ -47,6 +47,8 @@ class Trial(Model):
     """The pod whose failure or cold start led to that state."""
     set_aside: Given
     """What the workload started without."""
+    must_last: float = 0
+    """If the containers failed after they had run well, the seconds that a cold one must last before it has passed."""
 
     def __str__(self) -> str:
         return {

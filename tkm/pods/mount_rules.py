@@ -93,6 +93,11 @@ class MountRules:
                 return False
         return True
 
+    def may_hide_files(self, path: str) -> bool:
+        """An image may hold a built cache there, for pods that have no compiler to build it again."""
+        mounts = (posixpath.normpath(each["mountPath"]) for each in self.container.get("volumeMounts") or ())
+        return not any(f"{path}/".startswith(f"{each}/") for each in ("/tmp", *mounts))
+
     def may_mount_captured_path(self, point: str) -> bool:
         """Returns True if it is safe to mount at a path that the image chose and the pod did not.
 

@@ -15,9 +15,6 @@ from tkm.pods.mount_rules import MountRules, mount_point
 WITH_OWN_VOLUMES = ("triton", "inductor", "vllm")
 BUILD_TMPDIR = usual_location("tmp")
 
-_MAY_BE_BAKED = ("flashinfer", "deep-gemm")
-"""Images often hold these caches, for pods that could neither download nor build them again."""
-
 
 @dataclass
 class VolumeLayout:
@@ -60,7 +57,9 @@ class OtherCaches:
         placed = self._place_in_sglangs_usual_root(rules, layout)
         for row in (row for row in self.rows() if row.name not in placed):
             if row.name == HEADERS:
-                self._place_headers(row, rules, layout, is_kept=row.env in kept)
+                self._place_headers(
+                    row, rules, layout, is_kept=not {row.env, self.table["inductor"].env}.isdisjoint(kept)
+                )
             elif stated_variable(container, row.env) is None:
                 self._place(row, rules, layout, is_kept=row.env in kept)
             else:
@@ -113,7 +112,7 @@ class OtherCaches:
             layout.trees.append(TreeAt(row.name, row.env, path))
         elif not (tree or ((self.is_for_build or self.learns) and row.inject == "always")):
             return
-        elif not (tree or self.is_for_build) and row.name in _MAY_BE_BAKED:
+        elif not (tree or self.is_for_build) and path and rules.may_hide_files(path):
             layout.warnings.append(
                 f"{rules.container.get('name')} learns no {row.name} cache, as a mount at its {row.env} would hide "
                 f"what the image has there: unset the variable, or set it to {usual_location(row.name)}"

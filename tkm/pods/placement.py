@@ -112,14 +112,10 @@ class Placement:
             set_default(container, variable, value)
 
     def _unshared(self, volume: str, container: Json) -> str:
-        """Containers that learn get separate volumes, since each has its own workload. An init container shares one."""
-        containers = self.spec.get("containers") or ()
-        others = (each for each in containers if each is not container)
-        if (
-            self.caches.learns
-            and container in containers
-            and any(volume in _mounts_of(each).values() for each in others)
-        ):
+        """Containers that learn get separate volumes, since each has its own workload."""
+        every = (*(self.spec.get("containers") or ()), *(self.spec.get("initContainers") or ()))
+        others = (each for each in every if each is not container)
+        if self.caches.learns and any(volume in _mounts_of(each).values() for each in others):
             return volume[:54] + _suffix(f"{volume}/{container.get('name')}")
         return volume
 

@@ -10,7 +10,7 @@ from tkm._common.errors import TkmError
 from tkm._common.text import printable
 from tkm._common.waiting import cancel_all, woken_by
 from tkm.agent.containers.baked import link_baked
-from tkm.agent.containers.code import CodeUnreadable
+from tkm.agent.containers.code import CodeUnreadable, Contents
 from tkm.agent.containers.description import Actual
 from tkm.agent.containers.healing import Healing
 from tkm.agent.containers.membership import Membership
@@ -24,6 +24,7 @@ from tkm.caches.learnable import SCOPES
 from tkm.kube import Logger
 
 _RETRY_SECONDS, _EXIT_SECONDS, _PROOF_CHECK_SECONDS, _LONGEST_PAUSE = 3.0, 2.0, 5.0, 3600.0
+_CODE_CHECK_SECONDS = 2.0
 _LISTED = 12
 
 _log = Logger("tkm.agent")
@@ -99,6 +100,7 @@ class CacheContainer:
             async with self._busy:
                 with self._never_failing():
                     pause = await self._step()
+                    await self._healing.save()
                 self._report()
             if self._delivering.is_prepared or self.member.exchange is None or self.member.enrolment.is_cold:
                 self.is_prepared.set()
@@ -113,13 +115,22 @@ class CacheContainer:
             return pause
         life = self._life if self._life and not self._life.has_ended else None
         if life is None:
-            await self._healing.before_run()
+            pause = await self._between_runs()
         elif (status := member.pod.status.containers.get(member.name)) and status.restart_count == life.run.attempt:
             life.proof.note_running(status.ready, status.started, time.time())
         if member.exchange and not member.enrolment.is_cold and not (life and life.problem):
             moment = Moment(member.expected, life.identity if life else None, bool(life and life.proof.has_run_well))
-            pause = await self._delivering.step(member.exchange, moment)
+            pause = min(pause, await self._delivering.step(member.exchange, moment))
         return min(pause, await self._while_running(life)) if life else pause
+
+    async def _between_runs(self) -> float:
+        """People often repair the code on a volume while its container waits to be restarted."""
+        contents = self._life.actual.contents if self._life and self._life.actual else Contents()
+        has_other_code = bool(contents.files and await asyncio.to_thread(contents.changed_since, float("inf")))
+        await self._healing.before_run(has_other_code)
+        if has_other_code:
+            contents.files.clear()
+        return _CODE_CHECK_SECONDS if contents.files else _LONGEST_PAUSE
 
     def _latest_run(self) -> Run | None:
         return latest_of(self._from_runtime, run_in(self.member.pod.status.containers.get(self.member.name)))
@@ -163,9 +174,9 @@ class CacheContainer:
 
     async def _end(self, life: _Life, exit_code: int, at: float) -> None:
         container, life.has_ended = self.member.description.container, True
-        # A server that its probe has killed may well exit with 0.
+        # A server that is told to stop, as by its probe or a rollout, may well exit with 0.
         is_probed = self.member.pod.may_restart(container, 0) and container.keys() & {"startupProbe", "livenessProbe"}
-        if exit_code == 0 and (life.proof.has_run_well or not is_probed):
+        if exit_code == 0 and (life.proof.has_run_well or not (is_probed or self.member.pod.is_being_removed)):
             life.proof.note_success()
         if teaching := self._teaching_of(life):
             with self._never_failing():
@@ -177,7 +188,7 @@ class CacheContainer:
         self._delivering.end_run()
 
     async def _while_running(self, life: _Life) -> float:
-        member, pause = self.member, _LONGEST_PAUSE if life.proof.has_run_well else _PROOF_CHECK_SECONDS
+        member, pause = self.member, _LONGEST_PAUSE if life.proof.is_counted else _PROOF_CHECK_SECONDS
         if life.run.pid and not life.has_links:
             life.has_links, process = True, member.services.host_root / f"proc/{life.run.pid}"
             for place in member.places:
@@ -186,9 +197,7 @@ class CacheContainer:
             pause = min(pause, self._keep_from_expiring(life, life.identity))
         if teaching := self._teaching_of(life):
             # The report that a container has run well must also tell of all that it has yet to publish.
-            pause = min(
-                pause, await teaching.look_if_due(at_once=life.proof.has_run_well and not life.proof.is_counted)
-            )
+            pause = min(pause, await teaching.look_if_due(at_once=self._healing.is_newly_proved(life.proof)))
             await self._spool_proved(life)
         self._healing.note_running(life.proof)
         return pause
@@ -212,7 +221,8 @@ class CacheContainer:
         if life.teaching:
             set_aside = self._healing.given if self.member.enrolment.is_cold else None
             # What a cold trial compiles may replace other entries only once the whole trial has run well.
-            until = life.proof.until if life.proof.has_run_well or not set_aside else 0
+            has_passed = life.proof.is_counted or self._healing.is_newly_proved(life.proof)
+            until = life.proof.until if has_passed or not set_aside else 0
             await life.teaching.spool_proved(until, set_aside.learned_until if set_aside else 0)
 
     def _report(self) -> None:
@@ -232,6 +242,7 @@ class CacheContainer:
             given=self._healing.given,
             has_run_well=bool(life and life.proof.has_run_well),
             failures=tuple(trials.failures),
+            must_last=trials.must_last,
             ran_well_at=trials.ran_well_at,
             trial=trials.state,
             trial_at=trials.state_at,

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from tkm.agent.containers.code import CodeReader, CodeUnreadable, Contents
+from tkm.agent.containers.code import CodeUnreadable, Contents, read_contents
+from tkm.agent.containers.mounts import PodVolumes
 from tkm.agent.containers.runs import Run
 from tkm.agent.learning.identity import Identity, hardware_factors
 from tkm.agent.learning.services import Services
@@ -72,11 +73,15 @@ class Description:
         contents = Contents()
         if reads_code:
             pod_dir = services.kubelet_dir / "pods" / self.pod.metadata.uid
-            reader = CodeReader(services.host_root, pod_dir, self.pod.spec, run.host_paths)
-            arguments = self.container, self.pod.cache_volumes, "code" not in ignore
+            volumes = PodVolumes(services.host_root, pod_dir, self.pod.spec, run.host_paths)
+
+            def read() -> Contents:
+                mounts = list(volumes.mounts_of(self.container, but_for=self.pod.cache_volumes))
+                return read_contents(self.container, mounts, with_code="code" not in ignore)
+
             try:
                 async with asyncio.timeout(_READING_SECONDS):
-                    contents = await asyncio.get_running_loop().run_in_executor(_threads, reader.read, *arguments)
+                    contents = await asyncio.get_running_loop().run_in_executor(_threads, read)
             except (TimeoutError, OSError) as error:
                 raise CodeUnreadable(f"reading its volumes failed: {str(error) or 'no answer'}") from None
         return Actual(self._identity({"image": hashed(run.digest), **contents.factors}, ignore), contents)

@@ -3,7 +3,10 @@
 import asyncio
 import os
 import time
+from dataclasses import asdict
 from functools import partial
+
+from pydantic import TypeAdapter
 
 from tkm.agent.containers.membership import Membership
 from tkm.agent.containers.restarts import Trees
@@ -15,25 +18,34 @@ from tkm.agent.volumes.copier import Copier, in_copying_thread
 from tkm.api.trial import Given, Trial
 from tkm.caches.learnable import SNAPSHOT
 
+_EARLY_SECONDS, _IN_TIME_SECONDS = 600, 5
+_TOO_LATE = (
+    "the container was restarted with another image, other code or a new epoch, and may have loaded its earlier cache "
+    "before the agent could remove it: delete the pod"
+)
+_TRIALS = TypeAdapter(Trials)
+
 
 class Healing:
     def __init__(self, member: Membership, delivering: Delivering) -> None:
         self._member, self._delivering, self._receiving = member, delivering, delivering.receiving
         mounts = (mount for each in member.description.containers for mount in each.get("volumeMounts", ()))
         self._trees = Trees(member.places, {mount["subPath"] for mount in mounts if "subPath" in mount})
-        self.trials = Trials()
-        self.given: Given | None = None
+        self.trials, self.given = _TRIALS.validate_python(member.enrolment.trials), member.enrolment.given
         self._identity: Identity | None = None
         self._has_progressed, self._is_tidy = True, True
 
     def resume(self, identity: Identity | None) -> None:
         """Takes over a run that an earlier agent saw begin."""
         self._identity = identity
-        self._update_given()
-        self.trials.note_start(self._member.enrolment.is_cold, time.time())
 
-    async def before_run(self) -> None:
+    async def save(self) -> None:
+        await self._member.save(trials=asdict(self.trials), given=self.given)
+
+    async def before_run(self, has_other_code: bool) -> None:
         """Does as much as possible while no container runs, so that little is left once the next one exists."""
+        if has_other_code:
+            await self._start_afresh(time.time())
         if not self._is_tidy:
             await self._remove_leftovers(time.time())
         await self._set_aside_or_restore(time.time())
@@ -43,7 +55,9 @@ class Healing:
         self._identity = identity
         if earlier.attempt is not None:
             if (identity and identity.factors, member.epoch) != (earlier.factors, earlier.epoch):
-                await self._start_afresh(created_at)
+                if await self._start_afresh(created_at) and time.time() - created_at > _IN_TIME_SECONDS:
+                    member.warn("StaleEntries", _TOO_LATE)
+                    await member.save(may_teach=False)
             else:
                 await self._remove_leftovers(created_at)
         self._update_given()
@@ -53,35 +67,53 @@ class Healing:
             what = self.given or "what its earlier runs wrote"
             member.warn("ColdTrial", f"starting without {what}, because its workload has failed with that")
 
+    def is_newly_proved(self, proof: Proof) -> bool:
+        in_fleet, is_trial = self._trial_in_fleet(), self.trials.state == "Running"
+        must_last = max(self.trials.must_last, in_fleet.must_last if in_fleet else 0) if is_trial else 0
+        return not proof.is_counted and proof.has_outlasted(must_last, time.time())
+
     def note_running(self, proof: Proof) -> None:
         member = self._member
         if not member.enrolment.is_cold:
             self._update_given()
-        if proof.has_run_well and not proof.is_counted:
+        if self.is_newly_proved(proof):
             proof.is_counted = True
             has_image = any(each.layers for each in member.volumes)
             # A container that was too quick to get the entries shows nothing about them.
             had_cache = (has_image or bool(self._receiving.given)) and not self._delivering.why_cold
-            self.trials.note_running_well(had_cache, can_replace=member.teaches and not has_image, now=time.time())
+            self.trials.note_running_well(
+                had_cache, member.teaches and not has_image, self._trial_in_fleet(), time.time()
+            )
 
     async def end_run(self, proof: Proof, at: float) -> None:
-        """A container that had run well has failed all the same if it had only just loaded an entry."""
         member, monitor = self._member, self._member.services.monitor
         self._is_tidy = False
         self.note_running(proof)
-        counters = (each.hit_counter for each in map(monitor.get, member.volume_ids) if each)
-        has_just_loaded = any(each and at - each.last_opened_at < PROOF_SECONDS for each in counters)
-        if proof.has_succeeded or (proof.has_run_well and not has_just_loaded):
+        if proof.has_succeeded or (proof.is_counted and not self._may_have_just_loaded(proof, at)):
             self.trials.failures = []
         elif not member.pod.is_being_removed:
             self._has_progressed = await asyncio.to_thread(self._trees.was_written_since, proof.started_at)
             is_stuck = not self._has_progressed and await asyncio.to_thread(self._trees.was_written_since, 0)
-            self.trials.note_failure(had_cache=self.given is not None or is_stuck, now=at)
+            self.trials.note_failure(self.given is not None or is_stuck, proof, at)
             for volume_id in member.volume_ids:
                 await monitor.discount_hits(volume_id)
 
+    def _may_have_just_loaded(self, proof: Proof, at: float) -> bool:
+        """A server loads some entries only for its first requests. In an opaque tree, the agent cannot see when."""
+        volumes = (
+            () if self._member.enrolment.is_cold else map(self._member.services.monitor.get, self._member.volume_ids)
+        )
+        return any(
+            at - each.hit_counter.last_opened_at < PROOF_SECONDS
+            if each.hit_counter
+            else at - proof.started_at < _EARLY_SECONDS
+            for each in volumes
+            if each and each.volume.state == "Warm"
+        )
+
     async def _set_aside_or_restore(self, before: float) -> None:
-        is_cold = self.trials.starts_cold(self._trial_in_fleet(), time.time())
+        is_shared = len(self._member.description.containers) > 1  # Another container may be using the files.
+        is_cold = not is_shared and self.trials.starts_cold(self._trial_in_fleet(), time.time())
         if is_cold and not self._member.enrolment.is_cold:
             snapshots = {place for place, key in self._receiving.given if key == SNAPSHOT}
 
@@ -122,13 +154,14 @@ class Healing:
             )
         }
 
-    async def _start_afresh(self, before: float) -> None:
-        """The container is restarted with another image or other code, or its cache has withdrawn everything."""
-        await asyncio.to_thread(self._trees.remove, lambda *_: True, before)
+    async def _start_afresh(self, before: float) -> int:
+        """For a restart with another image, other code or a new epoch. Returns how many files it removed."""
+        removed = await asyncio.to_thread(self._trees.remove, lambda *_: True, before)
         await self._receiving.forget(lambda *_: True)
         await self._restore_image()
         self.trials, self.given, self._is_tidy = Trials(), None, True
         await self._member.save(epoch=self._member.epoch, may_teach=True, is_cold=False)
+        return removed
 
     async def _restore_image(self) -> None:
         for volume in (each for each in self._member.volumes if each.layers):

@@ -7,6 +7,8 @@ from typing import Any, Literal
 from tkm.api.trial import FAILURES_BEFORE_TRIAL, SECONDS_BETWEEN_TRIALS, Trial
 
 PROOF_SECONDS = 60
+_MARGIN = 2
+"""A cold container is slower to get as far."""
 
 
 @dataclass
@@ -39,6 +41,9 @@ class Proof:
         is_old = now - self.started_at >= PROOF_SECONDS
         self.has_run_well |= is_ready if probe else is_old and (has_started or "startupProbe" not in self.container)
 
+    def has_outlasted(self, seconds: float, now: float) -> bool:
+        return self.has_succeeded or (self.has_run_well and now - self.started_at >= seconds)
+
     def note_success(self) -> None:
         self.until, self.has_run_well = float("inf"), True
 
@@ -48,6 +53,8 @@ class Trials:
     """What one pod's container has shown about its cache, over its restarts."""
 
     failures: list[float] = field(default_factory=list)
+    must_last: float = 0
+    """A cold trial has shown nothing until it has outlasted the runs that failed after they had run well."""
     ran_well_at: float | None = None
     state: Literal["Running", "Passed", "Failed"] | None = None
     state_at: float = 0
@@ -60,7 +67,7 @@ class Trials:
             return False
         state = in_fleet and in_fleet.state
         has_failed_enough = len(self.failures) >= FAILURES_BEFORE_TRIAL and state != "Cleared"
-        return has_failed_enough or self.is_bypassing or state in ("Suspected", "Bypassed")
+        return has_failed_enough or state in ("Suspected", "Bypassed")
 
     def note_start(self, is_cold: bool, now: float) -> None:
         if is_cold:
@@ -68,18 +75,21 @@ class Trials:
         elif self.state == "Running":
             self.state = None
 
-    def note_running_well(self, had_cache: bool, can_replace: bool, now: float) -> None:
-        if self.state == "Running":
+    def note_running_well(self, had_cache: bool, can_replace: bool, in_fleet: Trial | None, now: float) -> None:
+        if self.state == "Running" and in_fleet and in_fleet.state == "Bypassed":
+            self.state, self.failures = None, []  # It only followed a verdict, which must be able to expire.
+        elif self.state == "Running":
             self.state, self.state_at, self.is_bypassing = "Passed", now, not can_replace
             self.failures = []
         elif had_cache:
             self.ran_well_at = now
 
-    def note_failure(self, had_cache: bool, now: float) -> None:
+    def note_failure(self, had_cache: bool, proof: Proof, now: float) -> None:
         if self.state == "Running":
             self.state, self.state_at, self.failures, self.is_bypassing = "Failed", now, [], False
         elif had_cache:
             self.failures = [*self.failures, now][-FAILURES_BEFORE_TRIAL:]
+            self.must_last = round(_MARGIN * (now - proof.started_at)) if proof.has_run_well else 0
 
     def note_other_cache(self) -> None:
         """Called when what the container failed with is gone."""

@@ -52,6 +52,8 @@ class Delivering:
         self.is_prepared = False
         self.nearest: Nearest | None = None
         self._missed: set[Part] = set()
+        self._older: set[Part] = set()
+        """The parts that the cache had learned before the pod started."""
         self._agreement: _Agreement | None = None
         self._has_revealed = self._has_compared = False
         self._why_waiting: str | None = None
@@ -69,7 +71,7 @@ class Delivering:
             return "not all pods of its gang could get the same entries in time, and ranks hang if only some hit"
         if self._why_waiting:
             return self._why_waiting
-        if trees := ", ".join(sorted({part.place.tree for part in self._missed})):
+        if trees := ", ".join(sorted({part.place.tree for part in self._missed & self._older})):
             return f"it began to write to {trees} before the node had the learned entries"
         return None
 
@@ -78,6 +80,12 @@ class Delivering:
         receiving, delivery = self.receiving, exchange.delivery
         everything = receiving.wanted(exchange.learned.segments, moment.expected, moment.actual)
         wanted = {part: some for part, some in self._as_agreed(everything).items() if self._is_open(part, moment)}
+        if self._has_revealed:  # Such as what the container has itself taught, which is not worth a copy.
+            await self._note_missed(
+                [part for part in _of_workload(wanted) if not receiving.is_ready(part, wanted[part])], moment
+            )
+            wanted = {part: some for part, some in wanted.items() if self._is_open(part, moment)}
+        self._older = {part for part, some in everything.items() if some[-1].learned_at * 1e9 < part.place.since_ns}
         await receiving.stage(delivery, wanted, exchange.learned.deny)
         self.is_prepared = all(part in receiving.problems or receiving.is_ready(part, wanted[part]) for part in wanted)
         if moment.actual:
@@ -87,7 +95,9 @@ class Delivering:
             pause = min(pause, await self._ask_gang(exchange, self._vote, _of_workload(wanted)))
         if moment.actual:
             if not self._vote or (self._agreement and self._agreement.is_warm):
-                await self._reveal_workload(moment.has_run_well)
+                staged = [part for part in receiving.staged if part.scope in WORKLOAD_SCOPES]
+                await self._note_missed(staged, moment)
+                await self._reveal([part for part in staged if part not in self._missed])
             self._has_revealed = True
             if exchange.learned.segments and not (self._has_compared or _of_workload(everything)):
                 pause = min(pause, await self._compare(exchange, moment.actual))
@@ -121,12 +131,10 @@ class Delivering:
         if parts:
             await self.receiving.reveal(parts, is_late=self._has_revealed)
 
-    async def _reveal_workload(self, has_run_well: bool) -> None:
-        if parts := [part for part in self.receiving.staged if part.scope in WORKLOAD_SCOPES]:
-            written = await asyncio.to_thread(_written_parts, {part.place for part in parts})
-            late = {part for part in parts if part in written and not self._may_add_to(part, has_run_well)}
-            self._missed = self._missed.difference(parts) | late
-            await self._reveal([part for part in parts if part not in late])
+    async def _note_missed(self, parts: list[Part], moment: Moment) -> None:
+        self._missed.difference_update(parts)
+        if closing := {part for part in parts if not self._may_add_to(part, moment.has_run_well)}:
+            self._missed |= closing & await asyncio.to_thread(_written_parts, {part.place for part in closing})
 
     async def _ask_gang(self, exchange: Exchange, vote: Vote, wanted: Wanted) -> float:
         receiving, state = self.receiving, None

@@ -38,8 +38,12 @@ class Part(NamedTuple):
     scope: Scope
 
     @property
+    def name(self) -> str:
+        return f"{self.place.tree}-{self.scope}"
+
+    @property
     def staging(self) -> str:
-        return f".tkm-staged-{self.place.tree}-{self.scope}"
+        return f".tkm-staged-{self.name}"
 
 
 Wanted = Mapping[Part, Sequence[Segment]]
@@ -144,7 +148,7 @@ class Receiving:
         """Writes through the pod's own view of the volume, because an overlay hides changes to its directories."""
         place, is_snapshot = part.place, part.scope == "snapshot"
         copier = Copier(layers, lambda path: path.endswith(ORIGINS_FILE) or bool(denials_of(path, deny)))
-        origins = {key: each for layer in reversed(layers) for key, each in read_origins(layer / place.under).items()}
+        origins = _origins_in(layers, place)
         if not is_snapshot:
             copier.leave_out_existing(volume.target)
             origins = {key: origin for key, origin in origins.items() if copier.has(place.in_volume(key))}
@@ -168,8 +172,7 @@ class Receiving:
             async with services.monitor.paused(volume_id, scan_first=is_late):
                 for part, staged in own.items():
                     if part.scope == "snapshot":
-                        part.place.kept_times |= staged.copier.times
-                        services.monitor.keep_times(volume_id, staged.copier.times)
+                        self._keep_times(part.place, staged.copier)
                 await asyncio.to_thread(_publish, own)
                 for part, staged in own.items():
                     self._received[part] = _Received(staged.layers, sum(each.entries for each in staged.segments))
@@ -187,10 +190,21 @@ class Receiving:
 
     async def adopt(self) -> None:
         """Finds out what an earlier agent gave the container."""
-        for place in self._places:
-            for layer in (self._services.store.root / each for each in self._volume(place).learned_layers):
-                origins = await asyncio.to_thread(read_origins, layer / place.under)
-                self.given |= {(place, key): origin for key, origin in origins.items()}
+        for part in (Part(place, scope) for place in self._places for scope in SCOPES):
+            if recorded := self._volume(part.place).learned_parts.get(part.name):
+                layers = {
+                    digest: [self._services.store.root / each for each in some] for digest, some in recorded.items()
+                }
+                every = [layer for some in layers.values() for layer in some]
+                origins = await asyncio.to_thread(_origins_in, every, part.place)
+                self._received[part] = _Received(layers, len(origins))
+                self.given |= {(part.place, key): origin for key, origin in origins.items()}
+                if part.scope == "snapshot":
+                    self._keep_times(part.place, await asyncio.to_thread(Copier, every))
+
+    def _keep_times(self, place: Place, snapshot: Copier) -> None:
+        place.kept_times |= snapshot.times
+        self._services.monitor.keep_times(place.volume_id, snapshot.times)
 
     async def published_origins(self, delivery: Delivery, wanted: Wanted) -> dict[tuple[Place, str], Origin] | None:
         """Returns the origin of each entry in `wanted`, or None if the node does not hold them all yet."""
@@ -210,16 +224,24 @@ class Receiving:
             await self._discard(part)
         for volume_id in {place.volume_id for place in self._places}:
             if not any(place.volume_id == volume_id for place, _ in self.given):
-                await self._services.volumes.update(volume_id, learned_layers=(), learned_entries=0, copied_bytes=0)
+                await self._services.volumes.update(
+                    volume_id, learned_layers=(), learned_parts={}, learned_entries=0, copied_bytes=0
+                )
 
     async def _record(self, volume_id: str, is_late: bool) -> None:
         volumes, root = self._services.volumes, self._services.store.root
-        own = [received for part, received in self._received.items() if part.place.volume_id == volume_id]
-        layers = (layer for received in own for some in received.layers.values() for layer in some)
+        own = {part: received for part, received in self._received.items() if part.place.volume_id == volume_id}
+        parts = {
+            part.name: {
+                digest: tuple(str(each.relative_to(root)) for each in some) for digest, some in received.layers.items()
+            }
+            for part, received in own.items()
+        }
         await volumes.update(
             volume_id,
-            learned_layers=tuple(str(layer.relative_to(root)) for layer in layers),
-            learned_entries=sum(received.entries for received in own),
+            learned_layers=tuple(layer for segments in parts.values() for some in segments.values() for layer in some),
+            learned_parts=parts,
+            learned_entries=sum(received.entries for received in own.values()),
             **({"is_late": True} if is_late else {}),
         )
 
@@ -233,6 +255,10 @@ class Receiving:
         volume = self._services.volumes.get(place.volume_id)
         assert volume is not None
         return volume
+
+
+def _origins_in(layers: Sequence[Path], place: Place) -> dict[str, Origin]:
+    return {key: each for layer in reversed(layers) for key, each in read_origins(layer / place.under).items()}
 
 
 def _publish(staged: Mapping[Part, _Staged]) -> None:

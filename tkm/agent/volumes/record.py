@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tkm.agent.volumes.empty_dirs import is_empty_dir
 from tkm.api.core import Pod
 from tkm.api.revision_choice import RevisionChoice
+from tkm.api.trial import Given
 from tkm.kube import Model, ObjectMeta
 
 _LASTING_REASONS = ("Incompatible", "AmbiguousGPU", "TreeNotFound", "NoRoomForCopy")
@@ -25,6 +26,9 @@ class Enrolment(Model):
     """False once the volume may hold something that the container's factors do not describe."""
     is_cold: bool = False
     """True while the cache's files are set aside for a cold trial."""
+    trials: Mapping[str, Any] = {}
+    """The container's failures and cold trials so far."""
+    given: Given | None = None
 
 
 class Volume(Model):
@@ -66,6 +70,8 @@ class Volume(Model):
     teaches: bool = False
     learned_layers: tuple[str, ...] = ()
     """The directories in the store from which learned entries were last copied into the volume."""
+    learned_parts: Mapping[str, Mapping[str, tuple[str, ...]]] = {}
+    """The same directories, by a tree and a scope, and then by their segment's digest."""
     learned_entries: int = 0
 
     @property

@@ -46,33 +46,43 @@ def _concluded(current: Trial | None, group: list[Witness], now: float) -> Trial
         container, given = witness.container, witness.container.given
         set_aside = current.set_aside if current and current.state == "Suspected" else given
         fields = {"subject": container.subject, "workload": container.workload, "pod": witness.pod}
-        return Trial.model_validate({**fields, "state": state, "since": at, "set_aside": set_aside})
+        must_last = max(each.container.must_last for each in group)
+        return Trial.model_validate(
+            {**fields, "state": state, "since": at, "set_aside": set_aside, "must_last": must_last}
+        )
 
-    ended = sorted(
-        (each for each in group if each.container.trial_at > since), key=lambda each: each.container.trial_at
-    )
+    lasting = [each for each in group if (each.container.ran_well_at or 0) > max(each.container.failures, default=0)]
+    # While other pods run well on the same entries, one that fails gets a trial of its own, and the others none.
+    runs_well = any(each.is_active and not each.container.failures for each in lasting)
+    recent = (each for each in group if each.container.trial_at > max(since, now - SECONDS_BETWEEN_TRIALS))
+    ended = sorted((each for each in recent if not _repeats(current, each)), key=lambda each: each.container.trial_at)
     if passed := [each for each in ended if each.container.trial == "Passed"]:
-        if healer := next(
-            (each for each in passed if not each.container.is_bypassing and not each.is_unpublished), None
-        ):
-            is_known = (
-                current and current.state == "Healed" and healer.container.trial_at - since < SECONDS_BETWEEN_TRIALS
-            )
-            return current if is_known else changed("Healed", healer, now)
-        if passed[0].container.is_bypassing:
-            is_known = current and current.state == "Bypassed" and current.set_aside.is_like(passed[0].container.given)
-            return current if is_known else changed("Bypassed", passed[0], now)
-        return current  # What the trial compiled is on its way, and until then the bad entries must stay aside.
+        healers = (each for each in passed if not each.container.is_bypassing and not each.is_unpublished)
+        if healer := next(healers, None):
+            return changed("Healed", healer, now)
+        # Until what the trial compiled has been published, the bad entries must stay aside.
+        if not passed[0].container.is_bypassing:
+            return current
+        if not runs_well:
+            return changed("Bypassed", passed[0], now)
     if failed := next((each for each in ended if each.container.trial == "Failed"), None):
-        return current if current and current.state == "Cleared" else changed("Cleared", failed, now)
-    warm_at = max((each.container.ran_well_at or 0 for each in group), default=0)
+        return changed("Cleared", failed, now)
+    warm_at = max((each.container.ran_well_at or 0 for each in lasting), default=0)
     if current and current.state in ("Suspected", "Bypassed"):
         return None if warm_at > since else current
     failures = [(at, each) for each in group for at in each.container.failures if at > max(since, warm_at)]
     is_paused = current and current.state == "Cleared" and now - since < SECONDS_BETWEEN_TRIALS
-    # While other pods run well on the same entries, one that fails gets a trial of its own, and the others none.
-    runs_well = any(each.is_active and each.container.ran_well_at and not each.container.failures for each in group)
     if len(failures) < FAILURES_BEFORE_TRIAL or is_paused or runs_well:
         return current
     at, witness = max(failures, key=lambda each: each[0])
     return changed("Suspected", witness, at)
+
+
+def _repeats(current: Trial | None, witness: Witness) -> bool:
+    """Many replicas may be on trial at once, and only the first to end is news."""
+    container = witness.container
+    if current is None or container.trial_at - current.since >= SECONDS_BETWEEN_TRIALS:
+        return False
+    if container.trial == "Passed" and container.is_bypassing:
+        return current.state == "Bypassed" and current.set_aside.is_like(container.given)
+    return (current.state, container.trial) in (("Healed", "Passed"), ("Cleared", "Failed"))

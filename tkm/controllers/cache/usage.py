@@ -54,6 +54,7 @@ class _Container(Model):
     given: Given | None = None
     has_run_well: bool = False
     failures: tuple[float, ...] = ()
+    must_last: float = 0
     ran_well_at: float | None = None
     trial: str | None = None
     trial_at: float = 0
