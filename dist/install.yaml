@@ -1241,6 +1241,11 @@ spec:
                   description: One workload that failed twice in a row with the cache,
                     and what came of starting it cold.
                   properties:
+                    mustLast:
+                      default: 0
+                      description: If the containers failed after they had run well,
+                        the seconds that a cold one must last before it has passed.
+                      type: number
                     pod:
                       description: The pod whose failure or cold start led to that
                         state.
@@ -1814,6 +1819,11 @@ spec:
                   description: One workload that failed twice in a row with the cache,
                     and what came of starting it cold.
                   properties:
+                    mustLast:
+                      default: 0
+                      description: If the containers failed after they had run well,
+                        the seconds that a cold one must last before it has passed.
+                      type: number
                     pod:
                       description: The pod whose failure or cold start led to that
                         state.
@@ -2481,6 +2491,11 @@ spec:
                       description: True if the trial passed, and the container cannot
                         replace what it was given.
                       type: boolean
+                    mustLast:
+                      default: 0
+                      description: If the last of those had run well, the seconds
+                        that a cold trial must last to do better.
+                      type: number
                     name:
                       description: The container's name.
                       type: string
@@ -3450,6 +3465,11 @@ spec:
                   description: One workload that failed twice in a row with the cache,
                     and what came of starting it cold.
                   properties:
+                    mustLast:
+                      default: 0
+                      description: If the containers failed after they had run well,
+                        the seconds that a cold one must last before it has passed.
+                      type: number
                     pod:
                       description: The pod whose failure or cold start led to that
                         state.

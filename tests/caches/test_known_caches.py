@@ -30,6 +30,10 @@ USUAL_FILES = {
     "humming": (".humming/cache/01/kernel.cubin", "kernel_tmp.cubin"),
     "minference": (".cache/minfer/fmha_sm100/fwd/fwd.so", ".ninja_lock"),
     "cuda-driver": (".nv/ComputeCache/0/a/1b2c3d", "index.lock"),
+    "cupy": (".cupy/kernel_cache/0123.cubin", "tmpab12cd34"),
+    "warp": (".cache/warp/1.20.1/wp_main_01/wp_main_01.sm90.ptx", "../wp_main_02_p12_t34/wp_main_02.cu"),
+    "miopen": (".cache/miopen/3.5.0/gfx942130.ukdb", "gfx942130.ukdb.lock"),
+    "miopen-tuning": (".config/miopen/gfx942130.HIP.3_5_0.ufdb.txt", "gfx942130.lock"),
     "aiter": (".aiter/jit/module_norm.so", "build/lock_module_norm"),
     "flydsl": (".flydsl/cache/gemm_01/23.pkl", "23.lock"),
 }
@@ -85,7 +89,7 @@ def test_leftovers_of_other_programs_and_users_neither_fail_a_push_nor_hide_its_
         cubin = next(triton_cache(gpu, into=tmp_path / ".triton/cache").rglob("*.cubin")).read_bytes()
     for directory in (".cache/vllm/deep_gemm", ".deep_gemm"):
         vllm_caches.deep_gemm(tmp_path / directory, cubin)
-    write(tmp_path / ".cache/sglang/flashinfer/autotune/a.json", b"{}")
+    write(tmp_path / ".cache/sglang/flashinfer/autotune/0.7.8/a.json", b"{}")
     for user in ("me", "alice"):
         write(tmp_path / f"tmp/torchinductor_{user}/precompiled_headers/a.h.gch", b"gpch+014")
 
@@ -193,7 +197,7 @@ def test_sglangs_root_is_a_kind_whose_other_caches_reach_their_own_variables(ima
     vllm_caches.deep_gemm(root / "deep_gemm", cubin)
     for path in ("nv/0/a/1b2c", "cute_aot/01.o", ".cache/flashinfer/1/90a/cached_ops/a/a.so", "gpu_p2p_access_cache_0"):
         write(root / path)
-    write(root / "flashinfer/autotune/01.json", b"{}")
+    write(root / "flashinfer/autotune/0.7.8/01.json", b"{}")
 
     pushed = tkm("push", image, root)
     shutil.rmtree(root)

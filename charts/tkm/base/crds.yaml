@@ -1127,6 +1127,11 @@
                   items:
                     description: One workload that failed twice in a row with the cache, and what came of starting it cold.
                     properties:
+                      mustLast:
+                        default: 0
+                        description: If the containers failed after they had run well, the seconds that a cold one must last
+                          before it has passed.
+                        type: number
                       pod:
                         description: The pod whose failure or cold start led to that state.
                         type: string
@@ -1634,6 +1639,11 @@
                   items:
                     description: One workload that failed twice in a row with the cache, and what came of starting it cold.
                     properties:
+                      mustLast:
+                        default: 0
+                        description: If the containers failed after they had run well, the seconds that a cold one must last
+                          before it has passed.
+                        type: number
                       pod:
                         description: The pod whose failure or cold start led to that state.
                         type: string
@@ -2241,6 +2251,10 @@
                         default: false
                         description: True if the trial passed, and the container cannot replace what it was given.
                         type: boolean
+                      mustLast:
+                        default: 0
+                        description: If the last of those had run well, the seconds that a cold trial must last to do better.
+                        type: number
                       name:
                         description: The container's name.
                         type: string
@@ -3119,6 +3133,11 @@
                   items:
                     description: One workload that failed twice in a row with the cache, and what came of starting it cold.
                     properties:
+                      mustLast:
+                        default: 0
+                        description: If the containers failed after they had run well, the seconds that a cold one must last
+                          before it has passed.
+                        type: number
                       pod:
                         description: The pod whose failure or cold start led to that state.
                         type: string

@@ -512,3 +512,8 @@ spec:
                           type: array
                           items:
                             type: string
+                    mustLast:
+                      description: If the containers failed after they had run well, the seconds that
+                        a cold one must last before it has passed.
+                      type: number
+                      default: 0

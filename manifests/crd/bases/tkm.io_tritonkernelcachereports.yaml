@@ -404,6 +404,11 @@ spec:
                       type: array
                       items:
                         type: number
+                    mustLast:
+                      description: If the last of those had run well, the seconds that a cold trial must
+                        last to do better.
+                      type: number
+                      default: 0
                     ranWellAt:
                       description: When a container that started with the cache last ran well.
                       type: number

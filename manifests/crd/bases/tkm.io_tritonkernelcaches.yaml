@@ -361,6 +361,11 @@ spec:
                           type: array
                           items:
                             type: string
+                    mustLast:
+                      description: If the containers failed after they had run well, the seconds that
+                        a cold one must last before it has passed.
+                      type: number
+                      default: 0
               conditions:
                 description: Resolved, Verified, Ready, Degraded and UpToDate. With `learn`, also Learning,
                   Durable and Exported. After a cold trial, also Suspect.
