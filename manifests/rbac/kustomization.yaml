@@ -4,6 +4,7 @@ resources:
   - service-account.yaml
   - manager-role.yaml
   - build-policy.yaml
+  - output-policy.yaml
   - credentials.yaml
   - leader-election-role.yaml
   - metrics-auth-role.yaml

@@ -278,6 +278,34 @@ def test_the_overlay_without_agents_has_nothing_privileged():
     assert not [word for word in ("privileged", "hostPath", "kind: DaemonSet", "kind: CSIDriver") if word in rendered]
 
 
+async def test_learn_output_gives_its_author_no_secret_that_they_may_not_read(installed):
+    output = {"image": "example.com/learned:release", "pushSecret": {"name": "push"}, "signingKey": {"name": "key"}}
+    cache = {"apiVersion": "tkm.io/v1alpha1", "kind": "TritonKernelCache", "metadata": {"name": "signed"}}
+
+    def answer(user, *flags, **learn):
+        try:
+            manifest = json.dumps(cache | {"spec": {"learn": learn}})
+            return installed.kubectl("apply", f"--as={user}", *flags, "-f", "-", stdin=manifest)
+        except SetupError as error:
+            return str(error)
+
+    def allow(role, *rule, users=("owner",)):
+        installed.kubectl("create", "role", role, "--verb=get,create,patch", *rule)
+        installed.kubectl("create", "rolebinding", role, f"--role={role}", *(f"--user={each}" for each in users))
+
+    allow("learning-caches", "--resource=tritonkernelcaches", users=("owner", "editor"))
+    await eventually(lambda: "created" in answer("editor", output={"image": output["image"]}))
+    for name, field in (("push", "pushSecret"), ("key", "signingKey")):
+        await eventually(
+            lambda field=field: f"{field} must be allowed" in answer("owner", "--dry-run=server", output=output)
+        )
+        allow(name, "--resource=secrets", f"--resource-name={name}")
+    await eventually(lambda: "configured" in answer("owner", output=output))
+
+    assert "configured" in answer("editor", output=output, deny=["WITHDRAWN"])
+    assert "must be allowed to get that Secret" in answer("editor", output=output, serviceAccounts=["mine"])
+
+
 async def test_a_build_gives_its_author_no_new_right(installed):
     build = yaml.safe_load((MANIFESTS / "samples/triton-kernel-cache-build.yaml").read_text())
     build["spec"] |= {"template": None, "workloadRef": {"kind": "StatefulSet", "name": "llama"}}
