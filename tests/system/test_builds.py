@@ -133,7 +133,8 @@ async def test_a_restart_at_each_step_neither_loses_nor_repeats_work(rig, builds
     operator = rig.start_operator(
         kubeconfig=kubeconfig_via(rig.control_plane, rig.home / "kubeconfig", server=api_proxy.url)
     )
-    await builds.apply(targets=[{"name": "a"}, {"name": "b"}], cacheName="kernels")
+    output = {"image": rig.image, "pushSecret": {"name": "may-push"}}
+    await builds.apply(targets=[{"name": "a"}, {"name": "b"}], cacheName="kernels", output=output)
     await builds.at("Compiling")
     for steps, outcome, seconds, then in (
         (("a-compile", "b-compile"), {"digest": COMPILED, "targets": ["cuda:90"]}, 40, "Proving"),
@@ -152,6 +153,7 @@ async def test_a_restart_at_each_step_neither_loses_nor_repeats_work(rig, builds
         (40, 2, ("cuda:90",))
     ] * 2
     await builds.cache_is(PUBLISHED)
+    assert (await rig.client.get(TritonKernelCache, "kernels", namespace=rig.namespace)).spec.image_pull_secrets == ()
     await builds.only()
     assert len([each for each in api_proxy.seen if creates_job(each) and "dryRun" not in each.query]) == 6
 

@@ -41,9 +41,7 @@ class BuildOutput(Model):
     push_secret: NameReference | None = None
     """A Docker-config Secret with permission to push to the output image's repository."""
     pull_secret: NameReference | None = None
-    """A pull-only Docker-config Secret for the cache named by cacheName. If omitted, that cache uses the push secret,
-    so the nodes receive the push credential too.
-    """
+    """A pull-only Docker-config Secret for the cache named by cacheName. That cache never gets the push secret."""
     signing_key: NameReference | None = None
     """A Secret with the key that signs the image: cosign.key, and cosign.password if the key is encrypted."""
     strip: bool = False

@@ -43,7 +43,7 @@ async def _update_cache(build: Build, status: BuildStatus, ctx: Context) -> Cond
     reference = parse_reference(output.image)
     wanted = CacheSpec(
         cache_image=f"{reference}@{status.digest}",
-        image_pull_secrets=(secret,) if (secret := output.pull_secret or output.push_secret) else (),
+        image_pull_secrets=(output.pull_secret,) if output.pull_secret else (),
         trees=build.spec.trees,
     )
     existing = ctx.cache.get(TritonKernelCache, name, namespace=namespace)
@@ -61,4 +61,7 @@ async def _update_cache(build: Build, status: BuildStatus, ctx: Context) -> Cond
             if key != "imagePullSecrets" or output.pull_secret or not existing.spec.image_pull_secrets
         }
         await ctx.client.patch(existing, {"spec": change}, if_unchanged=True)
-    return Condition.of("CacheUpdated", True, "Updated", f"the cache {name} was set to {status.digest}")
+    message = f"the cache {name} was set to {status.digest}"
+    if output.push_secret and not output.pull_secret:
+        message += ", and gets no push credential: if the registry needs a login to pull, set output.pullSecret"
+    return Condition.of("CacheUpdated", True, "Updated", message)
