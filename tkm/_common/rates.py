@@ -16,3 +16,6 @@ class TokenBucket:
             return (cost - self._tokens) / self._rate
         self._tokens -= cost
         return 0
+
+    def give_back(self) -> None:
+        self._tokens += 1

@@ -6,6 +6,7 @@ import hashlib
 import math
 import time
 from collections import defaultdict
+from functools import lru_cache
 
 from aiohttp import web
 
@@ -18,6 +19,7 @@ OPERATOR = "the operator"
 
 _REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
 _NODE_NAME = "authentication.kubernetes.io/node-name"
+_MOST_FAILURES = 64
 _REVIEW_SECONDS, _REMEMBERED_SECONDS = 10, 60
 
 
@@ -27,6 +29,7 @@ class Agents:
         self._nodes: dict[bytes, tuple[str, float]] = {}
         """For each token's hash, its node and until when to believe that. The oldest comes first."""
         self._reviews = TokenBucket(per_second=100, burst=1000)
+        self._failures_of = lru_cache(4096)(lambda _address: TokenBucket(per_second=1, burst=_MOST_FAILURES))
         self._requests = defaultdict[str, TokenBucket](lambda: TokenBucket(per_second=50, burst=500))
 
     async def node_of(self, request: web.Request) -> str:
@@ -42,10 +45,24 @@ class Agents:
         while self._nodes and self._nodes[oldest := next(iter(self._nodes))][1] <= now:
             del self._nodes[oldest]
         if (known := self._nodes.get(digest := hashlib.sha256(token.encode()).digest())) is None:
-            _limit(self._reviews, "the hub reviews at most 100 new tokens a second")
-            known = self._nodes[digest] = await self._review(token), now + _REMEMBERED_SECONDS
+            known = self._nodes[digest] = await self._review_for(request.remote or "", token), now + _REMEMBERED_SECONDS
         _limit(self._requests[known[0]], "a node may send at most 50 requests a second")
         return known[0]
+
+    async def _review_for(self, address: str, token: str) -> str:
+        """A client with bad tokens uses up only its own share of the reviews."""
+        own = self._failures_of(address)
+        _limit(own, "too many of this address's tokens were not valid")
+        is_valid_or_unknown = True
+        try:
+            _limit(self._reviews, "the hub reviews at most 100 new tokens a second")
+            return await self._review(token)
+        except (web.HTTPUnauthorized, web.HTTPForbidden):
+            is_valid_or_unknown = False
+            raise
+        finally:
+            if is_valid_or_unknown:
+                own.give_back()
 
     async def _review(self, token: str) -> str:
         try:
