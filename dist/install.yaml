@@ -105,8 +105,7 @@ spec:
                       rule: '!self.contains(''@'')'
                   pullSecret:
                     description: A pull-only Docker-config Secret for the cache named
-                      by cacheName. If omitted, that cache uses the push secret, so
-                      the nodes receive the push credential too.
+                      by cacheName. That cache never gets the push secret.
                     properties:
                       name:
                         description: The name of the referenced object.
@@ -1376,6 +1375,10 @@ spec:
                 - name
                 - uid
                 type: object
+              isLearningPaused:
+                description: True while the cluster's policy forbids the cache to
+                  learn. Agents keep what they hold, and give it to no pod.
+                type: boolean
               learned:
                 description: What the cache has learned from pods. It is omitted if
                   the cache does not learn.
@@ -1967,6 +1970,11 @@ spec:
                 default: false
                 description: True if the hub should combine all the segments into
                   one image.
+                type: boolean
+              isPaused:
+                default: false
+                description: True while the cluster's policy forbids the cache to
+                  learn. The hub keeps its entries, and serves none.
                 type: boolean
               maxBytes:
                 description: The most that the entries may take when unpacked.
@@ -4857,6 +4865,53 @@ spec:
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-output-author
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: |-
+      object.spec.?learn.?output.hasValue() && (oldObject == null ||
+
+        object.spec.learn.?output != oldObject.spec.?learn.?output ||
+        object.spec.learn.?serviceAccounts != oldObject.spec.?learn.?serviceAccounts)
+    name: new-output-or-teachers
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - tkm.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - tritonkernelcaches
+  validations:
+  - expression: |-
+      !has(object.spec.learn.output.pushSecret) || variables.mayRunJobs || authorizer.group('').resource('secrets').namespace(request.namespace)
+
+        .name(object.spec.learn.output.pushSecret.name).check('get').allowed()
+    message: the author of learn.output.pushSecret must be allowed to get that Secret,
+      or to create Jobs
+    reason: Forbidden
+  - expression: |-
+      !has(object.spec.learn.output.signingKey) || variables.mayRunJobs || authorizer.group('').resource('secrets').namespace(request.namespace)
+
+        .name(object.spec.learn.output.signingKey.name).check('get').allowed()
+    message: the author of learn.output.signingKey must be allowed to get that Secret,
+      or to create Jobs
+    reason: Forbidden
+  variables:
+  - expression: authorizer.group('batch').resource('jobs').namespace(request.namespace).check('create').allowed()
+    name: mayRunJobs
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   labels:
@@ -4879,6 +4934,19 @@ metadata:
   name: tkm-build-author
 spec:
   policyName: tkm-build-author
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-output-author
+spec:
+  policyName: tkm-output-author
   validationActions:
   - Deny
 ---

@@ -16,7 +16,7 @@ from harness.registry import crane
 from harness.workloads import NEW_SHAPE, SIX, run_triton, tkm, tkm_json
 from tkm._common.certificates import issue
 from tkm._common.tls import client_context
-from tkm.api import TritonKernelCache, TritonKernelCacheReport
+from tkm.api import TritonKernelCache, TritonKernelCacheCluster, TritonKernelCacheReport
 from tkm.api.core import Node, Secret
 from tkm.api.hub import MAX_UPLOAD_BYTES, SIZE_HEADER
 from tkm.kube import Invalid, ObjectMeta
@@ -165,10 +165,10 @@ async def test_the_hub_serves_only_the_nodes_of_a_caches_pods_and_refuses_what_i
     partition = {"tree": "triton", "target": {"backend": "cuda", "arch": "90", "warp_size": 32}}
     offer = {"epoch": 0, "partition": partition, "entries": {"new": {}}}
 
-    async def send(token, method, path, headers=(), **body):
+    async def send(token, method, path, headers=(), via=None, **body):
         headers = {"Authorization": aiohttp.encode_basic_auth("agent", token), **dict(headers)}
         async with aiohttp.request(
-            method, f"https://{hub.address}/{path}", headers=headers, connector=connector, **body
+            method, f"https://{hub.address}/{path}", headers=headers, connector=via or connector, **body
         ) as got:
             return got.status, await got.read()
 
@@ -186,6 +186,11 @@ async def test_the_hub_serves_only_the_nodes_of_a_caches_pods_and_refuses_what_i
         assert await asyncio.gather(*map(rights, others)) == [[403, 200], [403, 200], [403, 403]]
         assert await rights(fleet.token("node-1", account="tenant")) == await rights(fleet.token(None)) == [403, 403]
         assert await rights(fleet.token("node-1", audience="other")) == await rights("") == [401, 401]
+
+        async with aiohttp.TCPConnector(ssl=client_context(hub.ca), local_addr=("127.0.0.2", 0)) as other:
+            answers = await asyncio.gather(*(send("bad", "POST", f"v1/{uid}/offers", via=other) for _ in range(1000)))
+        assert 0 < [status for status, _ in answers].count(401) < 200, "each 401 is one review by the API server"
+        assert await rights(fleet.token("reads")) == [403, 200]
 
         status, granted = await send(own, "POST", f"v1/{uid}/offers", json=offer)
         assert (status, json.loads(granted)["wanted"]) == (200, ["new"])
@@ -214,6 +219,45 @@ async def test_the_hub_serves_only_the_nodes_of_a_caches_pods_and_refuses_what_i
         env={"DOCKER_CONFIG": str(tmp_path)},
     )
     assert set(os.listdir(tmp_path / "pulled")) == {kernels[0].name, ".tkm-origins.json"}
+
+
+@pytest.mark.slow
+async def test_a_policy_that_is_set_and_undone_pauses_learning_and_loses_nothing(rig, fleet, kernels):
+    async def restart_operator(config, reason):
+        fleet.operator.kill()
+        fleet.operator.config = config
+        fleet.operator.start()
+        await rig.condition(await fleet.cache(), "Learning", reason)
+
+    await fleet.start(nodes=1)
+    key = (teacher := await fleet.pod("teacher", "node-1")).write(kernels[0])
+    await fleet.end(teacher)
+    await fleet.learned(1)
+
+    await restart_operator({"trust": {"allowedRegistries": ["example.com"]}}, "NotAllowed")
+    assert (await fleet.pod("paused", "node-1")).entries() == set()
+    assert ((await fleet.learning()).spec.is_paused, len(os.listdir(fleet.agents["node-1"].store / "learned"))) == (
+        True,
+        1,
+    )
+
+    await restart_operator({}, "Learning")
+    assert (await fleet.pod("resumed", "node-1")).entries() == {key}
+
+
+@pytest.mark.slow
+async def test_a_learning_cache_that_takes_a_cluster_caches_name_does_not_reach_its_running_pods(rig, fleet, kernels):
+    rig.push()
+    await fleet.start(nodes=1)
+    await rig.delivered(await rig.apply(kind=TritonKernelCacheCluster))
+    of_image = (running := await fleet.pod("running", "node-1", label="cache")).entries()
+
+    await rig.delivered(await rig.apply(cacheImage=None, learn={"serviceAccounts": ["default"]}), nodes=0)
+    key = (await fleet.pod("teacher", "node-1")).write(kernels[0])
+    later = await fleet.pod("later", "node-1", label="cache")
+
+    await eventually(lambda: later.entries() == {key})
+    assert (len(of_image), running.entries()) == (2, of_image)
 
 
 async def test_a_cache_needs_an_image_or_learn_and_a_cluster_cache_cannot_learn(rig):

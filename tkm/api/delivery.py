@@ -124,6 +124,8 @@ class DeliverySpec(Model):
     """The namespaces that match a cluster-scoped cache's namespaceSelector. If omitted, no namespace is excluded."""
     learned: Learned | None = None
     """What the cache has learned from pods. It is omitted if the cache does not learn."""
+    is_learning_paused: bool | None = None
+    """True while the cluster's policy forbids the cache to learn. Agents keep what they hold, and give it to no pod."""
     trials: tuple[Trial, ...] = ()
     """The workloads that start cold because they failed with the cache, and those that failed without it too."""
 

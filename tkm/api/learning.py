@@ -24,6 +24,8 @@ class LearningSpec(Model):
     """How long an entry is kept after it was learned or last used."""
     export: bool = False
     """True if the hub should combine all the segments into one image."""
+    is_paused: bool = False
+    """True while the cluster's policy forbids the cache to learn. The hub keeps its entries, and serves none."""
     warmed: tuple[str, ...] = ()
     """A hash of each workload whose followers need not be held any more."""
     deny: tuple[str, ...] = ()

@@ -46,7 +46,9 @@ class Publisher:
             Learning, self._reconcile, name="hub", gone=self._gone, workers=2, backoff=Backoff(1, 60)
         ).triggered_by(self.changed, delay=_BATCH_SECONDS)
 
-    async def _reconcile(self, learning: Learning, ctx: Context) -> Requeue:
+    async def _reconcile(self, learning: Learning, ctx: Context) -> Requeue | None:
+        if learning.spec.is_paused:
+            return None
         spec, store = learning.spec, await self._stores.of(learning.spec)
         listed = learning.status and learning.status.if_current(spec.cache.uid, spec.epoch)
         if not listed:
@@ -62,10 +64,12 @@ class Publisher:
             segments = _segments(ready := await _compact(store, ready, spec))
             if spec.export:
                 pause = min(pause, await _export_if_due(store, ready, pacing, self._table))
-            store.sweep(spec.max_bytes, pacing.exported.blobs if pacing.exported else ())
+            store.sweep(0 if store.problem else spec.max_bytes, pacing.exported.blobs if pacing.exported else ())
+            if store.problem and store.has_room():
+                store.problem = None
         except (OSError, TkmError) as error:
             store.problem, pause = f"the hub cannot merge segments: {getattr(error, 'strerror', None) or error}", 10
-            store.sweep(0)
+            store.sweep(0, pacing.exported.blobs if pacing.exported else ())
         status = LearningStatus(
             cache_uid=spec.cache.uid,
             epoch=spec.epoch,
@@ -79,7 +83,7 @@ class Publisher:
             segments=segments,
         )
         await ctx.apply_status(learning, status)
-        return Requeue(after=min(pause, max(spec.expire_seconds / 10, 1)))
+        return Requeue(after=min(pause, 10 if store.problem else max(spec.expire_seconds / 10, 1)))
 
     async def _gone(self, key: Key, ctx: Context) -> None:
         self._pacing.pop(key, None)

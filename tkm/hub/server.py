@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Counter
 from pydantic import ValidationError
 
 from tkm._common.errors import TkmError
-from tkm._common.files import bytes_until_eviction, read_small
+from tkm._common.files import read_small
 from tkm._common.text import printable
 from tkm._common.threads import in_thread
 from tkm.api.hub import (
@@ -44,7 +44,6 @@ from tkm.oci.unpack import Unpacker
 
 M = TypeVar("M", bound=Model)
 
-_SPARE_BYTES = 1 << 30
 _UPLOADS_AT_ONCE, _MOST_WAITING_UPLOADS, _MOST_UNMERGED_SEGMENTS = 4, 64, 2000
 _UPLOAD_SECONDS = 900
 _NEW_NODE_SECONDS = 2.0
@@ -91,6 +90,8 @@ class Server:
                 while True:
                     learning = self._by_uid.get(request.match_info["cache"])
                     if learning and _has_role(learning.spec, node, role):
+                        if learning.spec.is_paused:
+                            raise web.HTTPServiceUnavailable(text="the cluster's policy has paused this cache")
                         return node, learning
                     await self._spec_changed.wait()
         raise web.HTTPForbidden(text=f"{node} is not among the {role} of that cache, since no such pod has run there")
@@ -145,7 +146,7 @@ class Server:
         self._reserved_bytes += (needed := size + 3 * request.content_length)
         try:
             async with self._slots, store.scratch() as scratch:
-                if bytes_until_eviction(scratch) < _SPARE_BYTES + self._reserved_bytes:
+                if not store.has_room(self._reserved_bytes):
                     raise OSError(errno.ENOSPC, "its disk is nearly full")
                 root, upload = await _receive(request, scratch, size)
                 await self._store_for(learning, upload.epoch)

@@ -14,7 +14,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from tkm._common.errors import TkmError
-from tkm._common.files import remove_tree, write_atomically
+from tkm._common.files import bytes_until_eviction, remove_tree, write_atomically
 from tkm.api.delivery import Segment
 from tkm.api.hub import GRANT_SECONDS, Grant, Offer, Partition, Source
 from tkm.api.report import Nearest
@@ -31,6 +31,7 @@ from tkm.oci.reference import Reference
 from tkm.oci.unpack import Unpacker
 from tkm.pods.workloads import Factors, differences
 
+_SPARE_BYTES = 1 << 30
 _REPLACED_SECONDS = 3600
 """Agents may still ask for a replaced segment, until the operator has updated the Delivery."""
 
@@ -90,6 +91,9 @@ class CacheStore:
         if (content := _USAGE.dump_json(self.usage)) != self._saved_usage:
             await asyncio.to_thread(write_atomically, self.directory / "usage.json", content)
             self._saved_usage = content
+
+    def has_room(self, size: int = 0) -> bool:
+        return bytes_until_eviction(self.directory) >= _SPARE_BYTES + size
 
     def blob(self, digest: str) -> Path:
         return self.directory / "layout/blobs" / digest.replace(":", "/")

@@ -89,8 +89,8 @@
                       - message: must name a tag, and no digest
                         rule: '!self.contains(''@'')'
                     pullSecret:
-                      description: A pull-only Docker-config Secret for the cache named by cacheName. If omitted, that cache
-                        uses the push secret, so the nodes receive the push credential too.
+                      description: A pull-only Docker-config Secret for the cache named by cacheName. That cache never gets
+                        the push secret.
                       properties:
                         name:
                           description: The name of the referenced object.
@@ -1251,6 +1251,10 @@
                   - name
                   - uid
                   type: object
+                isLearningPaused:
+                  description: True while the cluster's policy forbids the cache to learn. Agents keep what they hold, and
+                    give it to no pod.
+                  type: boolean
                 learned:
                   description: What the cache has learned from pods. It is omitted if the cache does not learn.
                   properties:
@@ -1775,6 +1779,11 @@
                 export:
                   default: false
                   description: True if the hub should combine all the segments into one image.
+                  type: boolean
+                isPaused:
+                  default: false
+                  description: True while the cluster's policy forbids the cache to learn. The hub keeps its entries, and
+                    serves none.
                   type: boolean
                 maxBytes:
                   description: The most that the entries may take when unpacked.

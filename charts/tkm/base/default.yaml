@@ -1246,6 +1246,43 @@
       message: a build copies the template of its workloadRef, so its author must be allowed to get that workload
       reason: Forbidden
 - apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
+  metadata:
+    labels:
+      app.kubernetes.io/managed-by: kustomize
+      app.kubernetes.io/name: tkm
+      app.kubernetes.io/part-of: tkm
+    name: tkm-output-author
+  spec:
+    failurePolicy: Fail
+    matchConditions:
+    - expression: "object.spec.?learn.?output.hasValue() && (oldObject == null ||\n\n  object.spec.learn.?output != oldObject.spec.?learn.?output
+        ||\n  object.spec.learn.?serviceAccounts != oldObject.spec.?learn.?serviceAccounts)"
+      name: new-output-or-teachers
+    matchConstraints:
+      resourceRules:
+      - apiGroups:
+        - tkm.io
+        apiVersions:
+        - '*'
+        operations:
+        - CREATE
+        - UPDATE
+        resources:
+        - tritonkernelcaches
+    validations:
+    - expression: "!has(object.spec.learn.output.pushSecret) || variables.mayRunJobs || authorizer.group('').resource('secrets').namespace(request.namespace)\n\n
+        \ .name(object.spec.learn.output.pushSecret.name).check('get').allowed()"
+      message: the author of learn.output.pushSecret must be allowed to get that Secret, or to create Jobs
+      reason: Forbidden
+    - expression: "!has(object.spec.learn.output.signingKey) || variables.mayRunJobs || authorizer.group('').resource('secrets').namespace(request.namespace)\n\n
+        \ .name(object.spec.learn.output.signingKey.name).check('get').allowed()"
+      message: the author of learn.output.signingKey must be allowed to get that Secret, or to create Jobs
+      reason: Forbidden
+    variables:
+    - expression: authorizer.group('batch').resource('jobs').namespace(request.namespace).check('create').allowed()
+      name: mayRunJobs
+- apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicyBinding
   metadata:
     labels:
@@ -1267,6 +1304,18 @@
     name: tkm-build-author
   spec:
     policyName: tkm-build-author
+    validationActions:
+    - Deny
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata:
+    labels:
+      app.kubernetes.io/managed-by: kustomize
+      app.kubernetes.io/name: tkm
+      app.kubernetes.io/part-of: tkm
+    name: tkm-output-author
+  spec:
+    policyName: tkm-output-author
     validationActions:
     - Deny
 - apiVersion: apps/v1

@@ -407,9 +407,8 @@ spec:
                         pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                         maxLength: 253
                   pullSecret:
-                    description: A pull-only Docker-config Secret for the cache named by cacheName. If
-                      omitted, that cache uses the push secret, so the nodes receive the push credential
-                      too.
+                    description: A pull-only Docker-config Secret for the cache named by cacheName. That
+                      cache never gets the push secret.
                     type: object
                     required: *id001
                     properties:

@@ -453,6 +453,10 @@ spec:
                           description: The number of entries in the segment.
                           type: integer
                           default: 0
+              isLearningPaused:
+                description: True while the cluster's policy forbids the cache to learn. Agents keep what
+                  they hold, and give it to no pod.
+                type: boolean
               trials:
                 description: The workloads that start cold because they failed with the cache, and those
                   that failed without it too.

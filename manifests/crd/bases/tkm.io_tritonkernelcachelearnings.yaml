@@ -299,6 +299,11 @@ spec:
                 description: True if the hub should combine all the segments into one image.
                 type: boolean
                 default: false
+              isPaused:
+                description: True while the cluster's policy forbids the cache to learn. The hub keeps
+                  its entries, and serves none.
+                type: boolean
+                default: false
               warmed:
                 description: A hash of each workload whose followers need not be held any more.
                 type: array

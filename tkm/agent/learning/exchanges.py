@@ -56,11 +56,13 @@ class Exchanges:
         current = {name: each for each in self._deliveries() if (name := _spool_name(each))}
         for exchange in filter(None, (self.of(current[name]) for name in self._spools.keys() & current.keys())):
             exchange.changed.set()
+        paused = {each.spec.cache.uid for each in self._deliveries() if each.spec.is_learning_paused}
         for name in self._spools.keys() - current.keys() if self._are_current() else ():
-            spool, running = self._spools.pop(name), self._running.pop(name, None)
+            running = self._running.pop(name, None)
             await cancel_all([running[1]] if running else [])
             try:
-                await asyncio.to_thread(remove_tree, spool.directory)
+                if name.partition(".")[0] not in paused:
+                    await asyncio.to_thread(remove_tree, self._spools.pop(name).directory)
             except OSError as error:
                 _log.warning("could not remove a spool", error=error)
 

@@ -135,6 +135,7 @@ def _delivery_for(
         node_selector=cache.spec.node_selector,
         namespaces=namespaces,
         learned=learned,
+        is_learning_paused=bool(cache.spec.learn and not learned) or None,
         trials=trials,
     )
     return TritonKernelCacheDelivery(metadata=ObjectMeta(name=delivery_name(cache.key)), spec=spec)

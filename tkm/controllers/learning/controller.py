@@ -43,7 +43,7 @@ class LearningReconciler:
 
     async def reconcile(self, cache: TritonKernelCache, ctx: Context) -> Requeue | None:
         if (learn := self._policy.settings_of(cache)) is None:
-            await self.gone(cache.key, ctx)
+            await (self._pause(cache.key, ctx) if cache.spec.learn else self.gone(cache.key, ctx))
             return None
         version = cache.metadata.uid, cache.metadata.generation
         if wait := self._pacer.wait(cache.key, version, time.monotonic()):
@@ -64,6 +64,13 @@ class LearningReconciler:
             await _remove_gates(cache.key, released, ctx)
         self._pacer.record(cache.key, version, max(len(pods), len(spec.readers)), time.monotonic())
         return None if released.check_in is None else Requeue(after=min(released.check_in, _POLL_SECONDS))
+
+    async def _pause(self, key: Key, ctx: Context) -> None:
+        """A policy may be undone, so it deletes nothing."""
+        await _remove_gates(key, self._decide(key, 0, (), ctx.cache), ctx)
+        if (stored := ctx.cache.get(Learning, delivery_name(key))) and not stored.spec.is_paused:
+            spec = stored.spec.model_copy(update={"is_paused": True})
+            await ctx.client.apply(Learning(metadata=ObjectMeta(name=stored.metadata.name), spec=spec))
 
     async def gone(self, key: Key, ctx: Context) -> None:
         await _remove_gates(key, self._decide(key, 0, (), ctx.cache), ctx)

@@ -60,7 +60,9 @@ class Exporter:
     async def _reconcile(self, cache: TritonKernelCache, ctx: Context) -> Requeue | None:
         name, output = delivery_name(cache.key), cache.spec.learn and cache.spec.learn.output
         learning, delivery = ctx.cache.get(Learning, name), ctx.cache.get(Delivery, name)
-        if not (output and learning and delivery and (digest := _exported_digest(learning))):
+        if not (
+            output and learning and not learning.spec.is_paused and delivery and (digest := _exported_digest(learning))
+        ):
             return None
         if (last := self.outcome(cache)) and (last.digest, last.error) == (digest, None):
             return None
