@@ -163,6 +163,21 @@ def test_all_of_a_servers_root_is_learned_or_named(triton_cache, tmp_path, serve
     assert collector.not_learned == {"gpu_p2p_access_cache_for_0.json": "it describes the GPUs of one machine"}
 
 
+def test_the_layout_that_tilelang_writes_is_split_into_its_kernels_and_its_binaries():
+    layout, kernel, binary = (
+        Layout(CacheTable()["tilelang"]),
+        "0.1.16/linux-x86_64/kernels/91",
+        "0.1.16/cuda-binaries/25",
+    )
+    for key, names, scope in (
+        (kernel, ("executable.so", "manifest.json"), "host"),
+        (binary, ("metadata.json", "kernel.cubin"), "image"),
+    ):
+        paths = [f"{key}/{name}" for name in names]
+        assert (layout.key_of(paths[0]), layout.scope_of(key, paths)) == (key, scope)
+        assert (layout.is_complete(paths[:1]), layout.is_complete(paths)) == (False, True)
+
+
 def test_a_model_of_200_mb_is_learned(tmp_path):
     write(root := tmp_path / "volume", model := "torch_compile_cache/torch_aot_compile/hash/rank_0_0/weights.bin")
     os.truncate(root / model, 200_000_000)
