@@ -124,7 +124,7 @@ def test_only_whole_entries_of_listed_teachers_are_published_and_a_new_epoch_wit
 
 def test_vllms_ranks_from_two_nodes_merge(cluster, learner, tmp_path):
     def run(name, node, archive):
-        script = 'cd $VLLM_CACHE_ROOT; sleep 2; [ -z "$FILES" ] || echo $FILES | base64 -d | tar -xm; ls torch_*/*'
+        script = 'cd $VLLM_CACHE_ROOT; sleep 2; [ -z "$FILES" ] || echo $FILES | base64 -d | tar -xm --no-overwrite-dir; ls torch_*/*'
         options = {"annotations": {"files": archive}, "env": [from_annotation("FILES")]}
         return learner.output_of(learner.start(name, learner.template(name, ["sh", "-ec", script], node, **options)))
 

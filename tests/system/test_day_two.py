@@ -91,15 +91,15 @@ async def test_a_revision_for_the_pods_image_wins_until_the_spec_alone_decides(r
     agent = await rig.start_agent()
     await roll_out(rig, shapes="0", built_for="app")
     assert await kernels("before") == 1
-    assert await kernels("ahead", images="app:v2", required="true") == 1
-    assert "built for docker.io/library/app and not for app:v2" in await rig.note("OtherImage")
-    assert len(await rig.events("OtherImage")) == 1
+    assert await kernels("other", images="app:v2") == 0
+    assert "built for docker.io/library/app and not for app:v2" in await rig.note("ColdStart", "OtherImage")
+    assert await kernels("unknown", images="") == 1
 
     cache, _ = await roll_out(rig)
     assert await kernels("after") == 1
     await rig.status(cache, lambda status: (status.pods.using, status.pods.outdated) == (3, 1))
     assert "would get the same revision again" in tkm("explain", "before", *flags).stdout
-    assert "outdated until it is recreated" in tkm("explain", "ahead", *flags).stdout
+    assert "outdated until it is recreated" in tkm("explain", "unknown", *flags).stdout
 
     gate = rig.proxy.inject(Gate())
     await rig.apply(cacheImage=cache.spec.cache_image, revisionPolicy="SpecOnly")

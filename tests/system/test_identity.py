@@ -50,6 +50,7 @@ async def test_through_random_changes_every_pod_computes_its_cold_result_and_a_k
     assert min(roll.tally["warm pods"], roll.tally["new pods"]) >= 3, roll.tally
 
 
+@pytest.mark.slow
 async def test_a_cold_pod_is_told_what_differs_and_the_line_that_it_names_makes_such_pods_share(rig, fleet):
     async def hits_of(name, run_id):
         pod = await fleet.pod(name, "node-1", tree="acme", env=[{"name": "RUN_ID", "value": run_id}])
@@ -144,6 +145,7 @@ async def test_a_gangs_ranks_are_all_warm_or_all_cold_even_if_one_node_must_pull
     assert (await late.run_made_up())["hits"] == []
 
 
+@pytest.mark.slow
 async def test_what_is_not_learned_is_named_and_code_past_the_bound_starts_cold(rig, fleet, tmp_path):
     await fleet.start(nodes=1)
     await rig.apply(cacheImage=None, learn={"serviceAccounts": ["default"], "maxSize": "1Mi"})

@@ -108,7 +108,7 @@ async def test_pods_get_the_revision_built_for_their_image_and_status_shows_who_
         await rig.delivered(cache, digests[image])
 
     old = await rig.volume(agent, **await rig.pod("old"))
-    new = await rig.volume(agent, images="docker.io/library/app:v3")
+    new = await rig.volume(agent, images="docker.io/library/app:v2")
     await rig.volume(agent, tree="vllm", **await rig.pod("cold"))
     await rig.pod("missed-by-the-webhook", labels={"tkm.io/cache": "kernels"})
 
