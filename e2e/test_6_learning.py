@@ -124,14 +124,15 @@ def test_only_whole_entries_of_listed_teachers_are_published_and_a_new_epoch_wit
 
 def test_vllms_ranks_from_two_nodes_merge(cluster, learner, tmp_path):
     def run(name, node, archive):
-        script = 'cd $VLLM_CACHE_ROOT; sleep 2; [ -z "$FILES" ] || echo $FILES | base64 -d | tar -xm --no-overwrite-dir; ls torch_*/*'
+        script = 'cd $VLLM_CACHE_ROOT; sleep 2; [ -z "$FILES" ] || echo $FILES | base64 -d | tar -xm; ls torch_*/*'
         options = {"annotations": {"files": archive}, "env": [from_annotation("FILES")]}
         return learner.output_of(learner.start(name, learner.template(name, ["sh", "-ec", script], node, **options)))
 
     for rank, node in enumerate((cluster.cuda_node, cluster.hip_node)):
         written = vllm_caches.standalone(root := tmp_path / str(rank)).parent
         written.rename(written.with_name(f"rank_{rank}_0"))
-        archive = base64.b64encode(subprocess.check_output(["tar", "-C", root, "-c", "torch_compile_cache"])).decode()
+        files = [file.relative_to(root) for file in root.glob("torch_compile_cache/**/*") if file.is_file()]
+        archive = base64.b64encode(subprocess.check_output(["tar", "-C", root, "-c", *files])).decode()
         run(f"rank-{rank}", node, archive)
         learner.wait_until_taught(f"rank-{rank}")
 
