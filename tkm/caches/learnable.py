@@ -147,14 +147,18 @@ def damage_in_entry(kind: Kind, root: Path, paths: Collection[str]) -> str | Non
     return None
 
 
+def key_holding(path: str, keys: Collection[str]) -> str | None:
+    """Returns the longest key that a path starts with, or else the snapshot's if that is among the keys."""
+    key = path
+    while key and key not in keys:
+        key = key.rpartition("/")[0]
+    return key or SNAPSHOT if (key or SNAPSHOT) in keys and not path.startswith(".tkm-") else None
+
+
 def files_by_key(keys: Collection[str], paths: Iterable[str]) -> dict[str, list[str]]:
-    """Gives each path to the longest key that it starts with, or else to the snapshot if that is among the keys."""
     files = defaultdict[str, list[str]](list)
-    for path in (path for path in paths if not path.startswith(".tkm-")):
-        key = path
-        while key and key not in keys:
-            key = key.rpartition("/")[0]
-        if (key := key or SNAPSHOT) in keys:
+    for path in paths:
+        if key := key_holding(path, keys):
             files[key].append(path)
     return dict(files)
 

@@ -10,7 +10,8 @@ from pydantic import Field, TypeAdapter
 from tkm._common.files import read_small
 
 ORIGINS_FILE = ".tkm-origins.json"
-"""In the root of an upload or a segment, this file has the origin of each entry, by its key."""
+"""In the root of a segment, this file has the origin of each entry, by its key."""
+MOST_ORIGINS_BYTES = 128 << 20
 
 _MUCH_FASTER = 0.9
 
@@ -37,6 +38,8 @@ class Origin:
     """The `learned_at` of the version that the teacher had been given, if any."""
     best_timing: Annotated[float, Field(gt=0, le=1e11)] | None = None
     """For a tuning result, the time that its best choice took."""
+    size: Annotated[int, Field(ge=0)] = 0
+    """The bytes of the entry's files, as the hub has counted them."""
 
     def replaces(self, current: "Origin | None") -> bool:
         """A teacher may replace only its own version, or the one that it started from.
@@ -60,9 +63,13 @@ _ORIGINS = TypeAdapter(dict[str, Origin])
 def read_origins(root: Path) -> dict[str, Origin]:
     """Returns no origins if the file is missing or invalid. This does blocking I/O."""
     try:
-        return _ORIGINS.validate_json(read_small(root / ORIGINS_FILE, 128 << 20))
+        return decode_origins(read_small(root / ORIGINS_FILE, MOST_ORIGINS_BYTES))
     except (OSError, ValueError):
         return {}
+
+
+def decode_origins(content: bytes) -> dict[str, Origin]:
+    return _ORIGINS.validate_json(content)
 
 
 def encode_origins(origins: Mapping[str, Origin]) -> bytes:

@@ -5,7 +5,7 @@ In format 1 a tree is one layer. Format 2 is written only if a tree has more, so
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic import ValidationError
@@ -17,8 +17,10 @@ from tkm.oci.errors import BadImage
 from tkm.oci.manifests import CONFIG, INDEX, MANIFEST, Descriptor, Manifest, RawManifest, canonical_json
 
 FORMAT_VERSION = 2
+LEARNED_FORMAT = "learned-1"
+"""Marks the index of all that a cache has learned. It mixes workloads, so no pod may get it whole."""
 
-_FORMAT = "io.tkm.format"
+FORMAT = "io.tkm.format"
 _TARGET = "io.tkm.target"
 _TREE = "io.tkm.tree"
 _BASE_OF = "io.tkm.base-of"
@@ -48,12 +50,18 @@ class PackedTree:
 
 
 def is_native(manifest: Manifest) -> bool:
-    version = manifest.annotation(_FORMAT)
+    version = manifest.annotation(FORMAT)
+    if version == LEARNED_FORMAT:
+        raise UnsupportedFormat("the image holds all that a cache has learned: use that cache's learn.output instead")
     if version is not None and version not in map(str, range(1, FORMAT_VERSION + 1)):
         raise UnsupportedFormat(
             f"the image is in TKM's format {version[:20]}, and this release reads up to {FORMAT_VERSION}: upgrade TKM"
         )
     return version is not None
+
+
+def is_learned(root: RawManifest) -> bool:
+    return root.parsed.annotation(FORMAT) == LEARNED_FORMAT
 
 
 def variants_of(manifest: Manifest) -> list[Variant]:
@@ -99,7 +107,9 @@ def _diff_ids(config: bytes) -> list[str]:
     return [str(each) for each in json.loads(config)["rootfs"]["diff_ids"]]
 
 
-def build_manifest(target: Target, trees: Sequence[PackedTree]) -> tuple[RawManifest, bytes]:
+def build_manifest(
+    target: Target, trees: Sequence[PackedTree], annotations: Mapping[str, str] = {}
+) -> tuple[RawManifest, bytes]:
     """Returns the manifest and its config. The config is a standard one, so every registry and tool accepts it."""
     trees = sorted(trees, key=lambda packed: packed.tree.name)
     config = canonical_json(
@@ -114,7 +124,7 @@ def build_manifest(target: Target, trees: Sequence[PackedTree]) -> tuple[RawMani
         media_type=MANIFEST,
         config=Descriptor.of(CONFIG, config),
         layers=layers,
-        annotations={_FORMAT: "1" if len(layers) == len(trees) else "2", _TARGET: _text(target)},
+        annotations={FORMAT: "1" if len(layers) == len(trees) else "2", _TARGET: _text(target), **annotations},
     )
     return manifest.encode(), config
 
@@ -125,16 +135,16 @@ def _annotated_layers(packed: PackedTree) -> list[Descriptor]:
     return [layer.model_copy(update={"annotations": each}) for layer, each in pairs]
 
 
-def build_index(manifests: Sequence[RawManifest]) -> RawManifest:
+def build_index(manifests: Sequence[RawManifest], annotations: Mapping[str, str] = {}) -> RawManifest:
     entries = sorted(map(_index_entry, manifests), key=lambda entry: entry.annotation(_TARGET) or "")
-    version = max((entry.annotation(_FORMAT) or "1" for entry in entries), default="1")
-    return Manifest(media_type=INDEX, manifests=tuple(entries), annotations={_FORMAT: version}).encode()
+    version = max((entry.annotation(FORMAT) or "1" for entry in entries), default="1")
+    return Manifest(media_type=INDEX, manifests=tuple(entries), annotations={FORMAT: version, **annotations}).encode()
 
 
 def _index_entry(manifest: RawManifest) -> Descriptor:
     """Adds a platform, which Pulp and older releases of Quay require."""
     platform = _platform(from_json(Target, manifest.parsed.annotation(_TARGET) or "null"))
-    annotations = {**(manifest.parsed.annotations or {}), _ZSTD: "true"}
+    annotations = {name: manifest.parsed.annotation(name) or "" for name in (FORMAT, _TARGET)} | {_ZSTD: "true"}
     return manifest.descriptor.model_copy(update={"platform": platform, "annotations": annotations})
 
 

@@ -352,6 +352,12 @@ class Client:
                 for line in lines:
                     yield line.decode(errors="replace")
 
+    async def download(self, path: str, *, headers: Mapping[str, str] = {}) -> AsyncGenerator[bytes, None]:
+        """Yields the body of a GET in chunks, as for a large file behind a Service's or a Pod's proxy."""
+        async with self._transport.stream(path, {}, idle_limit=90, lifetime=None, headers=headers) as body:
+            async for chunk in body.iter_any():
+                yield chunk
+
     async def request(
         self,
         method: str,

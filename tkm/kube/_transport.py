@@ -120,7 +120,13 @@ class Transport:
 
     @asynccontextmanager
     async def stream(
-        self, path: str, query: Mapping[str, str], *, idle_limit: float | None, lifetime: float | None
+        self,
+        path: str,
+        query: Mapping[str, str],
+        *,
+        idle_limit: float | None,
+        lifetime: float | None,
+        headers: Mapping[str, str] = {},
     ) -> AsyncIterator[aiohttp.StreamReader]:
         """Yields the body of a successful GET. Reading fails after `idle_limit` of silence, or after `lifetime`."""
         url, limits = self._url("GET", path, query), aiohttp.ClientTimeout(lifetime, sock_read=idle_limit)
@@ -129,7 +135,7 @@ class Transport:
                 async for attempt in _retrying(_is_retry_after):
                     with attempt:
                         response = await self._open(
-                            "GET", url, {"Accept": "application/json, */*"}, None, deadline, limits
+                            "GET", url, {"Accept": "application/json, */*", **headers}, None, deadline, limits
                         )
             async with response:
                 yield response.content

@@ -30,11 +30,16 @@ def decompressing(file: BinaryIO) -> BinaryIO:
     return file
 
 
-def zstd_compressing(file: BinaryIO, size: int) -> BinaryIO:
+def zstd_quickly(file: BinaryIO, size: int) -> BinaryIO:
+    """Takes little CPU time, and at most 16 MiB for its window on either side."""
+    return zstd_compressing(file, min(size, (16 << 20) - 1), level=3)
+
+
+def zstd_compressing(file: BinaryIO, size: int, level: int = 9) -> BinaryIO:
     """Uses a window of about `size` bytes, because similar compiled files can be far apart in the archive."""
     parameter = zstd.CompressionParameter
     options: dict[int, int] = {
-        parameter.compression_level: 9 if size < _LARGE else 3,  # Level 9 would take minutes on gigabytes.
+        parameter.compression_level: level if size < _LARGE else 3,  # Level 9 would take minutes on gigabytes.
         parameter.enable_long_distance_matching: 1,
         parameter.window_log: min(max(size.bit_length(), 20), _LONGEST_WINDOW),
     }

@@ -109,23 +109,32 @@ async def write_layer(
     progress: Callable[[int], None] | None = None,
 ) -> PackedLayer:
     """Writes `members` in the given order. With `link_duplicates`, identical files are stored once, as hard links."""
-
-    def write() -> PackedLayer:
-        with path.open("wb") as file:
-            packed = _HashingWriter(file)
-            with compressing(cast("BinaryIO", packed), sum(member.size + 1024 for member in members)) as compressor:
-                plain = _HashingWriter(compressor)
-                for chunk in _joined(_archive(members, link_duplicates, progress)):
-                    plain.write(chunk)
-                plain.write(tar.ending_after(plain.tell()))
-        descriptor = Descriptor(media_type=media_type, digest=packed.digest, size=packed.tell())
-        return PackedLayer(path, descriptor, plain.digest)
-
-    return await in_thread(write)
+    size = sum(member.size + 1024 for member in members)
+    return await in_thread(
+        write_archive, path, _archive(members, link_duplicates, progress), size, media_type, compressing
+    )
 
 
-def _joined(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    batch, size = list[bytes](), 0
+def write_archive(
+    path: Path,
+    pieces: Iterable[bytes | memoryview],
+    size: int,
+    media_type: str,
+    compressing: Callable[[BinaryIO, int], BinaryIO],
+) -> PackedLayer:
+    """Writes the pieces of a tar archive of about `size` bytes, and then its end. This does blocking I/O."""
+    with path.open("wb") as file:
+        packed = _HashingWriter(file)
+        with compressing(cast("BinaryIO", packed), size) as compressor:
+            plain = _HashingWriter(compressor)
+            for chunk in _joined(pieces):
+                plain.write(chunk)
+            plain.write(tar.ending_after(plain.tell()))
+    return PackedLayer(path, Descriptor(media_type=media_type, digest=packed.digest, size=packed.tell()), plain.digest)
+
+
+def _joined(pieces: Iterable[bytes | memoryview]) -> Iterator[bytes]:
+    batch, size = list[bytes | memoryview](), 0
     for piece in pieces:
         batch.append(piece)
         if (size := size + len(piece)) >= _CHUNK:

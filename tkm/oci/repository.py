@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from tkm._common.threads import in_thread
 from tkm._common.waiting import cancel_all
-from tkm.oci.errors import DigestMismatch, ImageNotFound, LimitExceeded
+from tkm.oci.errors import AccessDenied, DigestMismatch, ImageNotFound, LimitExceeded
 from tkm.oci.limits import Limits
 from tkm.oci.manifests import INDEX, Descriptor, Manifest, RawManifest, digest_of
 from tkm.oci.reference import Reference
@@ -134,3 +134,11 @@ class Repository(ABC):
     def _check(self, blob: Descriptor, actual: str) -> None:
         if actual != blob.digest:
             raise DigestMismatch(f"{blob.digest} in {self.reference.name} is damaged: its bytes hash to {actual}")
+
+
+class ReadOnlyRepository(Repository):
+    async def put_blob(self, blob: Descriptor, content: bytes | Path) -> None:
+        raise AccessDenied(f"{self.reference.name} can only be read")
+
+    async def _put_manifest(self, raw: RawManifest, tag: str | None) -> bool:
+        raise AccessDenied(f"{self.reference.name} can only be read")
