@@ -9,13 +9,20 @@ from collections import Counter
 import uvloop
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.learning import new_key, teach
+from benchmarks.learning import teach
+from benchmarks.learning_at_scale import new_key
 from benchmarks.simulated_nodes import SimulatedNodes
 from harness.learning import Fleet, run_many_kernels
 from harness.opaque import push_files
 from harness.registry import crane_registry
 from tkm._common.waiting import cancel_all
-from tkm.api import TritonKernelCache, TritonKernelCacheDelivery, TritonKernelCacheLearning, TritonKernelCacheReport
+from tkm.api import (
+    TritonKernelCache,
+    TritonKernelCacheDelivery,
+    TritonKernelCacheLearning,
+    TritonKernelCacheNodeAccess,
+    TritonKernelCacheReport,
+)
 from tkm.informers import Informer
 from tkm.kube import Key, ObjectMeta, Resource
 from tkm.testing import eventually
@@ -32,8 +39,10 @@ class Run:
     def __init__(self, cluster, registry):
         self.cluster, self.registry, self.client = cluster, registry, cluster.client
         self.operator, self.nodes = cluster.operator, SimulatedNodes(cluster.client)
-        kinds = TritonKernelCache, TritonKernelCacheLearning, Reports
-        self.informers = self.caches, self.learnings, reports = [Informer(self.client, kind) for kind in kinds]
+        kinds = TritonKernelCache, TritonKernelCacheLearning, TritonKernelCacheNodeAccess, Reports
+        self.informers = self.caches, self.learnings, self.access, reports = [
+            Informer(self.client, kind) for kind in kinds
+        ]
         self.digests, self.last = {}, {}
         reports.subscribe(lambda _: self.last.update(report=time.monotonic()))
         self.caches.subscribe(lambda _: self.last.update(status=time.monotonic()))
@@ -59,8 +68,7 @@ class Run:
         await eventually(is_right, timeout=PATIENCE)
 
     def teachers(self):
-        learning = self.learnings.store.get(LEARNING)
-        return set(learning.spec.teachers.get("default", ())) if learning else set()
+        return {each.metadata.name for each in self.access.store.list()}
 
     async def server_metrics(self):
         """Returns the API server's own counts of write requests, and its CPU time and memory."""

@@ -1,32 +1,26 @@
 """Measures how soon a kernel reaches another node, how true the reported savings are, and what the hub costs."""
 
 import asyncio
-import base64
-import os
 import statistics
 import time
 from functools import partial
 
+from benchmarks import learning_at_scale
+from benchmarks.learning_at_scale import new_key
 from harness.learning import Fleet, run_many_kernels
 from harness.registry import crane_registry
 from harness.workloads import SIX, run_inductor, run_triton, tkm
 from tkm._hub_client import HubClient
-from tkm.api import TritonKernelCache, TritonKernelCacheDelivery
-from tkm.api.hub import UPLOAD_FILE, Offer, Partition, Upload
-from tkm.caches.origins import ORIGINS_FILE, Origin, encode_origins
+from tkm.api import TritonKernelCache, TritonKernelCacheDelivery, TritonKernelCacheNodeAccess
+from tkm.api.hub import Offer, Partition, Upload
+from tkm.caches.origins import Origin
 from tkm.caches.targets import gpu_target
 from tkm.kube import ObjectMeta
-from tkm.oci.compression import zstd_compressing
-from tkm.oci.manifests import LAYER_ZSTD
-from tkm.oci.pack import Member, write_layer
+from tkm.learned import layers
 from tkm.testing import eventually
 
 SAMPLES, TEACHERS_AT_ONCE = 15, 50
 PARTITION = Partition(tree="triton", target=gpu_target("cuda", 90), environment="0" * 16, scope="image")
-
-
-def new_key():
-    return base64.b32encode(os.urandom(32)).decode().rstrip("=")
 
 
 async def teach(delivery, token_file, kernel, keys):
@@ -34,14 +28,14 @@ async def teach(delivery, token_file, kernel, keys):
     hub, layer = HubClient(token_file), token_file.with_suffix(".layer")
     offer = Offer(epoch=0, partition=PARTITION, entries=dict.fromkeys(keys, origin := Origin(seconds=1, version="1")))
     wanted = (await hub.offer(delivery, offer)).wanted
-    files = [
-        Member(f"{key}/{file.name}", str(file), file.stat().st_size) for key in wanted for file in kernel.iterdir()
-    ]
-    upload = Upload(epoch=0, partition=PARTITION).model_dump_json().encode()
-    for name, content in ((UPLOAD_FILE, upload), (ORIGINS_FILE, encode_origins(dict.fromkeys(wanted, origin)))):
-        files.append(Member(name, content, len(content)))
-    await write_layer(layer, files, LAYER_ZSTD, zstd_compressing, link_duplicates=False)
-    await hub.upload(delivery, layer, sum(file.size for file in files))
+    (root := token_file.with_suffix(".files")).mkdir(exist_ok=True)
+    for key in wanted:
+        (root / key).symlink_to(kernel)
+    paths = [f"{key}/{file.name}" for key in wanted for file in kernel.iterdir()]
+    packed, size = await layers.pack(PARTITION, root, paths, layer)
+    await hub.upload(
+        delivery, Upload(epoch=0, partition=PARTITION, origins=dict.fromkeys(wanted, origin), size=size), packed
+    )
     await hub.close()
 
 
@@ -100,7 +94,7 @@ async def hub_under_load(teachers):
             await fleet.client.request("POST", "/api/v1/namespaces/default/pods", pod)
 
         async def all_may_teach():
-            return len((await fleet.learning()).spec.teachers.get("default", ())) == teachers
+            return len(await fleet.client.list(TritonKernelCacheNodeAccess)) == teachers
 
         await eventually(all_may_teach, timeout=120)
         await fleet.status(lambda status: any(each.type == "Learning" and each.holds for each in status.conditions))
@@ -131,6 +125,8 @@ def run(options):
             measurements[f"savings, {tree}, {source}"] = partial(savings, tree, workload, source == "image")
     for teachers in (100,) if options.quick else (100, 1000):
         measurements[f"the hub with {teachers} teachers"] = partial(hub_under_load, teachers)
+    for entries in (1000,) if options.quick else (1000, 10_000):
+        measurements[f"a cache of {entries} entries"] = partial(learning_at_scale.measure, entries)
     figures = {}
     for name, measure in measurements.items():
         figures[name] = asyncio.run(measure())

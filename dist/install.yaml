@@ -1048,6 +1048,21 @@ spec:
                     description: The number of learned entries, such as kernels, Inductor's
                       files, vLLM's ranks and snapshots of whole trees.
                     type: integer
+                  hubNamespace:
+                    description: The namespace of the hub, if that serves the image.
+                    type: string
+                  image:
+                    description: The image of all that the cache has learned, if it
+                      is in a registry.
+                    type: string
+                  lost:
+                    description: The number of entries that the hub has lost in the
+                      last week, and that no node has given back.
+                    type: integer
+                  room:
+                    description: The most that the entries may take, if other caches
+                      leave this one less than its maxSize.
+                    type: integer
                   unmatchedDenials:
                     description: The keys in `learn.deny` that have matched no entry,
                       so they may be mistyped.
@@ -1405,7 +1420,7 @@ spec:
                         type: string
                       ca:
                         description: The authority of the hub's certificate, in PEM.
-                          It changes only when the hub has lost its data.
+                          It is new whenever the hub has started.
                         type: string
                     required:
                     - address
@@ -1416,6 +1431,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  isInRegistry:
+                    description: True if the segments are in the configuration's learning.repository,
+                      and not in the hub.
+                    type: boolean
                   maxBytes:
                     description: The most that the entries may take when unpacked.
                     type: integer
@@ -1423,8 +1442,12 @@ spec:
                     description: The learned entries.
                     items:
                       description: A batch of learned entries. It is a cache image
-                        with one variant, which the hub serves.
+                        with one variant, and a part of the cache's learned image.
                       properties:
+                        content:
+                          description: A hash of the entries, by which the hub recognises
+                            them if a node gives them back.
+                          type: string
                         digest:
                           description: The digest of the segment's image.
                           type: string
@@ -1448,6 +1471,11 @@ spec:
                         location:
                           description: The path at which that teacher saw the tree.
                           type: string
+                        lostAt:
+                          description: When the hub found that it no longer has the
+                            segment. Only nodes that hold it can serve it or give
+                            it back.
+                          type: number
                         scope:
                           description: What that hash covers. Entries without a scope
                             were learned under looser rules, so no pod gets them.
@@ -1979,21 +2007,11 @@ spec:
               maxBytes:
                 description: The most that the entries may take when unpacked.
                 type: integer
-              readers:
-                description: The nodes whose agents may download entries, because
-                  a pod with one of the cache's labels runs or ran there.
+              serviceAccounts:
+                description: The service accounts whose pods may teach.
                 items:
                   type: string
                 type: array
-              teachers:
-                additionalProperties:
-                  items:
-                    type: string
-                  type: array
-                description: The nodes whose agents may add entries, by the service
-                  account of the teacher that runs or ran there.
-                type: object
-                x-kubernetes-map-type: atomic
               warmed:
                 description: A hash of each workload whose followers need not be held
                   any more.
@@ -2031,7 +2049,7 @@ spec:
                     type: string
                   ca:
                     description: The authority of the hub's certificate, in PEM. It
-                      changes only when the hub has lost its data.
+                      is new whenever the hub has started.
                     type: string
                 required:
                 - address
@@ -2048,12 +2066,24 @@ spec:
                 description: The time that teachers spent on entries that another
                   pod had compiled too.
                 type: number
+              repository:
+                description: The repository that holds the cache's image, unless the
+                  hub does.
+                type: string
+              room:
+                description: The most that the entries may take, if the cache's share
+                  of its namespace or of the disk is below its maxSize.
+                type: integer
               segments:
                 description: The learned entries.
                 items:
                   description: A batch of learned entries. It is a cache image with
-                    one variant, which the hub serves.
+                    one variant, and a part of the cache's learned image.
                   properties:
+                    content:
+                      description: A hash of the entries, by which the hub recognises
+                        them if a node gives them back.
+                      type: string
                     digest:
                       description: The digest of the segment's image.
                       type: string
@@ -2077,6 +2107,10 @@ spec:
                     location:
                       description: The path at which that teacher saw the tree.
                       type: string
+                    lostAt:
+                      description: When the hub found that it no longer has the segment.
+                        Only nodes that hold it can serve it or give it back.
+                      type: number
                     scope:
                       description: What that hash covers. Entries without a scope
                         were learned under looser rules, so no pod gets them.
@@ -2246,6 +2280,64 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tritonkernelcachenodeaccesses.tkm.io
+spec:
+  group: tkm.io
+  names:
+    kind: TritonKernelCacheNodeAccess
+    listKind: TritonKernelCacheNodeAccessList
+    plural: tritonkernelcachenodeaccesses
+    shortNames:
+    - tkcna
+    singular: tritonkernelcachenodeaccess
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What the hub lets one node do. It has the name of the Node, and
+          only the operator writes it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The learning caches that a node's agent may use.
+            properties:
+              caches:
+                additionalProperties:
+                  description: A node's right to read one epoch of one cache, because
+                    a pod with one of the cache's labels runs or ran there.
+                  properties:
+                    epoch:
+                      default: 0
+                      description: The epoch of the cache.
+                      type: integer
+                    teachers:
+                      description: The service accounts of the teachers among those
+                        pods. The node may add entries while one of them may teach.
+                      items:
+                        type: string
+                      type: array
+                  type: object
+                description: The node's rights, by the UID of the cache.
+                type: object
+                x-kubernetes-map-type: atomic
+            type: object
+        type: object
+    served: true
+    storage: true
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -3281,6 +3373,21 @@ spec:
                     description: The number of learned entries, such as kernels, Inductor's
                       files, vLLM's ranks and snapshots of whole trees.
                     type: integer
+                  hubNamespace:
+                    description: The namespace of the hub, if that serves the image.
+                    type: string
+                  image:
+                    description: The image of all that the cache has learned, if it
+                      is in a registry.
+                    type: string
+                  lost:
+                    description: The number of entries that the hub has lost in the
+                      last week, and that no node has given back.
+                    type: integer
+                  room:
+                    description: The most that the entries may take, if other caches
+                      leave this one less than its maxSize.
+                    type: integer
                   unmatchedDenials:
                     description: The keys in `learn.deny` that have matched no entry,
                       so they may be mistyped.
@@ -3592,6 +3699,25 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: tkm
     app.kubernetes.io/part-of: tkm
+  name: tkm-hub-proxy-role
+  namespace: tkm-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - https:tkm-hub:hub
+  resources:
+  - services/proxy
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
   name: tkm-operator-credentials-role
   namespace: tkm-system
 rules:
@@ -3658,6 +3784,16 @@ rules:
   - pods
   verbs:
   - get
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - list
+  - watch
+  - create
+  - patch
 - apiGroups:
   - coordination.k8s.io
   resources:
@@ -3763,6 +3899,7 @@ rules:
   - tkm.io
   resources:
   - tritonkernelcachelearnings
+  - tritonkernelcachenodeaccesses
   verbs:
   - list
   - watch
@@ -3807,6 +3944,7 @@ rules:
   resources:
   - tritonkernelcachedeliveries
   - tritonkernelcachelearnings
+  - tritonkernelcachenodeaccesses
   verbs:
   - list
   - watch
@@ -3837,6 +3975,13 @@ rules:
   - list
   - watch
 - apiGroups:
+  - storage.k8s.io
+  resources:
+  - storageclasses
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - ""
   resources:
   - secrets
@@ -3858,6 +4003,7 @@ rules:
   verbs:
   - create
   - patch
+  - delete
 - apiGroups:
   - batch
   resources:
@@ -4139,6 +4285,47 @@ rules:
   - tkm.io
   resources:
   - tritonkernelcachelearnings
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-operator-tritonkernelcachenodeaccess-editor-role
+rules:
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachenodeaccesses
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-operator-tritonkernelcachenodeaccess-viewer-role
+rules:
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachenodeaccesses
   verbs:
   - get
   - list
@@ -4476,6 +4663,24 @@ apiVersion: v1
 kind: Service
 metadata:
   labels:
+    app.kubernetes.io/managed-by: kustomize
+    app.kubernetes.io/name: tkm
+    app.kubernetes.io/part-of: tkm
+  name: tkm-hub
+  namespace: tkm-system
+spec:
+  ports:
+  - name: hub
+    port: 8444
+    targetPort: hub
+  selector:
+    app.kubernetes.io/component: hub
+    app.kubernetes.io/name: tkm
+---
+apiVersion: v1
+kind: Service
+metadata:
+  labels:
     app.kubernetes.io/component: operator
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: tkm
@@ -4536,6 +4741,14 @@ spec:
         app.kubernetes.io/component: hub
         app.kubernetes.io/name: tkm
     spec:
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - preference:
+              matchExpressions:
+              - key: nvidia.com/gpu.present
+                operator: DoesNotExist
+            weight: 100
       containers:
       - args:
         - --config=/etc/tkm/config/config.yaml
@@ -4600,6 +4813,9 @@ spec:
           name: tmp
         - mountPath: /var/lib/tkm-hub
           name: data
+        - mountPath: /etc/tkm/learning
+          name: learning-login
+          readOnly: true
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
@@ -4617,6 +4833,10 @@ spec:
         name: tmp
       - emptyDir: {}
         name: data
+      - name: learning-login
+        secret:
+          optional: true
+          secretName: tkm-learning-push
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -5063,6 +5283,9 @@ spec:
         - mountPath: /var/run/secrets/tkm.io/hub
           name: hub-token
           readOnly: true
+        - mountPath: /etc/tkm/learning
+          name: learning-login
+          readOnly: true
         - mountPath: /host
           mountPropagation: HostToContainer
           name: host
@@ -5108,6 +5331,10 @@ spec:
               audience: tkm-hub
               expirationSeconds: 3600
               path: token
+      - name: learning-login
+        secret:
+          optional: true
+          secretName: tkm-learning-pull
   updateStrategy:
     rollingUpdate:
       maxUnavailable: 10%
@@ -5191,6 +5418,30 @@ webhooks:
     - key: tkm.io/cache
       operator: DoesNotExist
   reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - pods
+  sideEffects: None
+  timeoutSeconds: 5
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: tkm-operator-webhook-service
+      namespace: tkm-system
+      path: /mutate-hub
+  failurePolicy: Ignore
+  name: hub-volume.tkm.io
+  objectSelector:
+    matchLabels:
+      app.kubernetes.io/component: hub
+      app.kubernetes.io/name: tkm
   rules:
   - apiGroups:
     - ""

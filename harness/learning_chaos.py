@@ -101,7 +101,7 @@ class LearningChaos:
         assert not self.failing
 
         async def has_every_kernel():
-            segments = (await fleet.learning()).status.segments
+            segments = [each for each in (await fleet.learning()).status.segments if not each.lost_at]
             partitions = {(each.variant.tree.name, each.environment) for each in segments}
             assert len(segments) <= max(8, 2 * len(partitions))
             return sum(each.entries for each in segments if each.variant.tree.name == "triton") == len(self.taught)

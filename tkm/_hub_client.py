@@ -13,12 +13,13 @@ from tkm._common.errors import TkmError
 from tkm._common.text import printable
 from tkm._common.tls import client_context
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
-from tkm.api.hub import SIZE_HEADER, Compared, Comparison, Grant, HitList, Offer, Verdict, Vote
+from tkm.api.hub import DESCRIPTION_HEADER, Compared, Comparison, Grant, HitList, Holding, Offer, Upload, Verdict, Vote
 from tkm.oci.limits import Limits
-from tkm.oci.manifests import Descriptor, RawManifest
+from tkm.oci.manifests import Descriptor
 from tkm.oci.network import read_limited
+from tkm.oci.pack import PackedLayer
 from tkm.oci.reference import parse_reference
-from tkm.oci.repository import Repository
+from tkm.oci.repository import ReadOnlyRepository, Repository
 
 USUAL_TOKEN_FILE = Path("/var/run/secrets/tkm.io/hub/token")
 HUB_REPOSITORY = "hub.tkm.invalid/learned"
@@ -55,11 +56,23 @@ class HubClient:
         async with self.request(delivery, "POST", "v1", "offers", json=offer.to_json()) as response:
             return Grant.model_validate_json(await response.read())
 
-    async def upload(self, delivery: Delivery, layer: Path, unpacked_bytes: int) -> None:
-        with await asyncio.to_thread(layer.open, "rb") as body:
-            headers = {SIZE_HEADER: str(unpacked_bytes)}
-            async with self.request(delivery, "POST", "v1", "entries", headers, data=body, timeout=_UPLOAD_TIMEOUT):
-                pass
+    async def wants_back(self, delivery: Delivery, holding: Holding) -> bool:
+        async with self.request(delivery, "POST", "v1", "holdings", json=holding.to_json()) as response:
+            return bool(Grant.model_validate_json(await response.read()).wanted)
+
+    async def upload(self, delivery: Delivery, upload: Upload, layer: PackedLayer) -> None:
+        description = upload.model_dump_json(exclude_defaults=True).encode()
+
+        async def body() -> AsyncIterator[bytes]:
+            yield description
+            with layer.path.open("rb") as file:
+                while chunk := await asyncio.to_thread(file.read, 1 << 20):
+                    yield chunk
+
+        lengths = {DESCRIPTION_HEADER: len(description), "Content-Length": len(description) + layer.descriptor.size}
+        headers = {name: str(length) for name, length in lengths.items()}
+        async with self.request(delivery, "POST", "v1", "entries", headers, data=body(), timeout=_UPLOAD_TIMEOUT):
+            pass
 
     async def report_hits(self, delivery: Delivery, hits: HitList) -> None:
         async with self.request(delivery, "POST", "v1", "hits", json=hits.to_json()):
@@ -103,8 +116,8 @@ class HubClient:
             raise HubUnavailable(f"cannot reach the hub at {hub.address}: {str(error) or 'no answer'}") from None
 
 
-class _Segments(Repository):
-    """The images that the hub holds for one cache. They can only be read."""
+class _Segments(ReadOnlyRepository):
+    """The images that the hub holds for one cache."""
 
     def __init__(self, hub: HubClient, delivery: Delivery, limits: Limits) -> None:
         super().__init__(parse_reference(HUB_REPOSITORY), limits)
@@ -118,9 +131,3 @@ class _Segments(Repository):
     async def _manifest(self, version: str | None) -> bytes:
         async with self._hub.request(self._delivery, "GET", "v2", f"manifests/{version}") as response:
             return await read_limited(response, self.limits.manifest_bytes) or b""
-
-    async def _put_manifest(self, raw: RawManifest, tag: str | None) -> bool:
-        raise NotImplementedError
-
-    async def put_blob(self, blob: Descriptor, content: bytes | Path) -> None:
-        raise NotImplementedError

@@ -58,7 +58,8 @@ agent:
   volumeMounts: []
 
 hub:
-  # Keeps what caches have learned on a persistent volume. Uninstalling leaves the claim in place.
+  # Declares the hub's claim, which the operator would otherwise create in the default storage class. Uninstalling
+  # leaves the claim in place.
   persistence:
     enabled: false
     size: 50Gi

@@ -96,6 +96,7 @@ spec:
             - {name: plugin, mountPath: /var/lib/kubelet/plugins/csi.tkm.io}
             - {name: registration, mountPath: /var/lib/kubelet/plugins_registry}
             - {name: hub-token, mountPath: /var/run/secrets/tkm.io/hub, readOnly: true}
+            - {name: learning-login, mountPath: /etc/tkm/learning, readOnly: true}
             # The GPU driver and its device files often appear after the agent has started.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
       volumes:
@@ -117,3 +118,5 @@ spec:
           projected:
             sources:
               - serviceAccountToken: {audience: tkm-hub, expirationSeconds: 3600, path: token}
+        - name: learning-login
+          secret: {secretName: tkm-learning-pull, optional: true}

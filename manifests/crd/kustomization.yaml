@@ -4,6 +4,7 @@ resources:
   - bases/tkm.io_tritonkernelcaches.yaml
   - bases/tkm.io_tritonkernelcacheclusters.yaml
   - bases/tkm.io_tritonkernelcachedeliveries.yaml
+  - bases/tkm.io_tritonkernelcachenodeaccesses.yaml
   - bases/tkm.io_tritonkernelcachenodestatuses.yaml
   - bases/tkm.io_tritonkernelcachebuilds.yaml
   - bases/tkm.io_tritonkernelcachereports.yaml

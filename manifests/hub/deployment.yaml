@@ -28,6 +28,14 @@ spec:
       terminationGracePeriodSeconds: 15
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          # Pools of GPU nodes are often scaled to zero.
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: nvidia.com/gpu.present, operator: DoesNotExist}
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -76,10 +84,14 @@ spec:
             - {name: config, mountPath: /etc/tkm/config, readOnly: true}
             - {name: tmp, mountPath: /tmp}
             - {name: data, mountPath: /var/lib/tkm-hub}
+            - {name: learning-login, mountPath: /etc/tkm/learning, readOnly: true}
       volumes:
         - name: config
           configMap: {name: tkm-config}
         - name: tmp
           emptyDir: {}
+        # If the cluster has a default storage class, the operator's webhook puts a claim in its place.
         - name: data
           emptyDir: {}
+        - name: learning-login
+          secret: {secretName: tkm-learning-push, optional: true}

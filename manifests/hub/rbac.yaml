@@ -10,7 +10,7 @@ metadata:
   name: tkm-hub-role
 rules:
   - apiGroups: [tkm.io]
-    resources: [tritonkernelcachelearnings]
+    resources: [tritonkernelcachelearnings, tritonkernelcachenodeaccesses]
     verbs: [list, watch]
   - apiGroups: [tkm.io]
     resources: [tritonkernelcachelearnings/status]

@@ -10,7 +10,7 @@ rules:
     resources: [tritonkernelcaches/status, tritonkernelcacheclusters/status, tritonkernelcachebuilds/status]
     verbs: [get, patch]
   - apiGroups: [tkm.io]
-    resources: [tritonkernelcachedeliveries, tritonkernelcachelearnings]
+    resources: [tritonkernelcachedeliveries, tritonkernelcachelearnings, tritonkernelcachenodeaccesses]
     verbs: [list, watch, create, patch, delete]
   - apiGroups: [tkm.io]
     resources: [tritonkernelcachenodestatuses]
@@ -21,6 +21,9 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [secrets]
     # The operator watches pull secrets, but caches only their versions. It reads a Secret only if a cache names it.
@@ -28,10 +31,10 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
-  # The rules below are for Builds. Learning also creates caches and watches pods.
+  # The rules below are for Builds. Learning also creates and deletes caches, and watches pods.
   - apiGroups: [tkm.io]
     resources: [tritonkernelcaches]
-    verbs: [create, patch]
+    verbs: [create, patch, delete]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, create, delete]
@@ -65,11 +68,15 @@ kind: Role
 metadata:
   name: tkm-operator-manager-role
   namespace: tkm-system
-# The operator reads its own pod to find its image, and watches Leases to find the live agents.
+# The operator reads its own pod to find its image, and watches Leases to find the live agents. It creates the hub's
+# claim, and deletes the hub's pod so that the next one gets it.
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get]
+    verbs: [get, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, watch, create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch, delete]

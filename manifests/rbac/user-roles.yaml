@@ -243,3 +243,36 @@ rules:
   - get
   - list
   - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tkm-operator-tritonkernelcachenodeaccess-editor-role
+rules:
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachenodeaccesses
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tkm-operator-tritonkernelcachenodeaccess-viewer-role
+rules:
+- apiGroups:
+  - tkm.io
+  resources:
+  - tritonkernelcachenodeaccesses
+  verbs:
+  - get
+  - list
+  - watch

@@ -46,6 +46,22 @@ webhooks:
         apiVersions: [v1]
         resources: [pods]
         operations: [CREATE]
+  - name: hub-volume.tkm.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: tkm-operator-webhook-service, namespace: tkm-system, path: /mutate-hub}
+    objectSelector:
+      matchLabels:
+        app.kubernetes.io/name: tkm
+        app.kubernetes.io/component: hub
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
   # The last two entries only warn whoever applies an object. They are listed here to share the certificate.
   - name: label-warnings.tkm.io
     admissionReviewVersions: [v1]

@@ -2,14 +2,18 @@ import pytest
 
 from tkm._config import Config
 from tkm.api import TritonKernelCache, TritonKernelCacheCluster, TritonKernelCacheLearning
-from tkm.controllers.learning.decisions import LearningPolicy, Placed, learning_spec, learning_state
+from tkm.api.node_access import CacheAccess
+from tkm.controllers.learning.decisions import HubState, LearningPolicy, learning_spec, learning_state
 from tkm.controllers.learning.followers import Replica, release
+from tkm.controllers.learning.hub_volume import Claim, next_step
+from tkm.controllers.learning.node_access import access_of
+from tkm.controllers.learning.pods import Reader, Teacher
 from tkm.kube import ObjectMeta
 from tkm.pods.learning import default_delivery, hold_if_follower, warnings_for_teacher, workload_of
 
 OPEN = LearningPolicy(Config())
 RESTRICTED = {"trust": {"allowedRegistries": ["example.com"]}}
-NODES = {"a", "b", "c"}
+HUB = HubState("tkm-system", {"ready"})
 
 
 def cache(uid="u", image=None, **learn):
@@ -17,8 +21,8 @@ def cache(uid="u", image=None, **learn):
     return TritonKernelCache.model_validate({"metadata": {"name": "c", "namespace": "ml-1", "uid": uid}, "spec": spec})
 
 
-def spec_of(of, before=None, pods=(), nodes=NODES):
-    return learning_spec(of, of.spec.learn, before, pods, nodes)
+def spec_of(of):
+    return learning_spec(of, of.spec.learn, None)
 
 
 @pytest.mark.parametrize(
@@ -32,20 +36,47 @@ def spec_of(of, before=None, pods=(), nodes=NODES):
     ],
 )
 def test_a_cluster_that_restricts_images_must_allow_learning(config, reason):
-    state = learning_state(cache(), LearningPolicy(Config.model_validate(config)), None, ())
+    state = learning_state(cache(), LearningPolicy(Config.model_validate(config)), None, HUB)
     assert (state.conditions[0].reason, state.learned is None) == (reason, reason == "NotAllowed")
 
 
-def test_a_node_keeps_its_rights_until_it_goes_or_the_trust_in_its_pods_is_withdrawn():
-    pods = [Placed("a", "teacher"), Placed("b", "other"), Placed("c", None), Placed("", "teacher")]
-    first = spec_of(cache(), pods=pods)
-    assert (first.teachers, first.readers) == ({"teacher": ("a",)}, ("a", "b", "c"))
-    assert spec_of(cache(), first) == first
-    assert spec_of(cache(), first, nodes={"a"}).readers == ("a",)
-    with_another = spec_of(cache(serviceAccounts=["teacher", "more"]), first, [Placed("b", "more")])
-    assert spec_of(cache(), with_another) == first
-    assert spec_of(cache(serviceAccounts=["more"]), first).teachers == {}
-    assert spec_of(cache(epoch=1), first).readers == spec_of(cache(uid="new"), first).readers == ()
+def test_a_node_keeps_its_rights_until_the_epoch_changes_or_the_trust_in_its_pods_is_withdrawn():
+    def rights(of, before, *pods):
+        made = [
+            kind(metadata={"namespace": namespace, "labels": {kind.label: "c"}}, spec={"serviceAccountName": account})
+            for kind, account, namespace in pods
+        ]
+        return access_of(before, [spec_of(of)], made)
+
+    first = rights(cache(), {}, (Teacher, "teacher", "ml-1"), (Teacher, "other", "ml-1"))
+    assert first == {"u": CacheAccess(teachers=("teacher",))} == rights(cache(), first)
+    assert rights(cache(), {}, (Reader, "teacher", "ml-1")) == {"u": CacheAccess()}
+    assert rights(cache(serviceAccounts=["more"]), first) == {"u": CacheAccess()}
+    assert rights(cache(), {}, (Teacher, "teacher", "elsewhere")) == {}
+    assert rights(cache(epoch=1), first) == rights(cache(uid="new"), first) == {}
+
+
+@pytest.mark.parametrize(
+    ("volume", "age", "claim", "step"),
+    [
+        ("emptyDir", 0, None, None),
+        ("emptyDir", 0, "Pending", "restart"),
+        ("added", 10, "Pending", None),
+        ("added", 400, "Pending", "give up"),
+        ("added", 400, "Pending, given up", "restart"),
+        ("emptyDir", 0, "Pending, given up", None),
+        ("emptyDir", 0, "Bound, given up", "restart"),
+        ("added", 400, "Bound", None),
+        ("added", 400, None, "restart"),
+        ("own claim", 400, "Pending", None),
+    ],
+)
+def test_the_hub_runs_with_its_claim_unless_that_cannot_be_bound(volume, age, claim, step):
+    phase, _, given_up = (claim or "").partition(", ")
+    made = claim and Claim(
+        metadata={"annotations": {"tkm.io/not-bound": "true"} if given_up else {}}, status={"phase": phase}
+    )
+    assert next_step(volume == "emptyDir", volume == "added", age, made) == step
 
 
 @pytest.mark.parametrize(
@@ -62,7 +93,7 @@ def test_a_node_keeps_its_rights_until_it_goes_or_the_trust_in_its_pods_is_withd
 def test_learning_is_true_only_with_a_ready_hub_that_reports_on_this_epoch(status, reason, has_hub):
     status = {"cacheUid": "u", "hub": {"address": "h", "ca": "c"}, **status}
     in_hub = TritonKernelCacheLearning.model_validate({"metadata": {}, "spec": spec_of(cache()), "status": status})
-    state = learning_state(cache(), OPEN, in_hub, {"ready"})
+    state = learning_state(cache(), OPEN, in_hub, HUB)
     assert (state.conditions[0].reason, state.conditions[0].holds) == (reason, reason == "Learning")
     assert (state.learned.hub is not None) is has_hub
 
@@ -128,4 +159,4 @@ def test_only_a_replica_sets_teachers_with_a_new_workload_are_gated(owner, spec,
 
 def test_the_clusters_max_size_caps_a_caches():
     assert spec_of(of := cache(maxSize="9Ti")).max_bytes == 9 << 40
-    assert learning_spec(of, OPEN.settings_of(of), None, (), ()).max_bytes == 20 << 30
+    assert learning_spec(of, OPEN.settings_of(of), None).max_bytes == 20 << 30

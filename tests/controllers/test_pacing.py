@@ -2,7 +2,7 @@
 
 import pytest
 
-from tkm.controllers.pacing import MembershipPacer, StatusPacer
+from tkm.controllers.pacing import StatusPacer
 from tkm.kube import Key
 
 CACHE = Key("kernels", "team")
@@ -28,13 +28,3 @@ def test_a_cache_does_not_wait_once_the_others_are_at_rest():
     writes_in_a_minute(pacer := StatusPacer(), 50)
     pacer.record(CACHE, 70)
     assert pacer.wait(CACHE, 70) == 0
-
-
-def test_a_long_list_of_nodes_is_made_less_often_unless_the_spec_changes():
-    pacer = MembershipPacer()
-    assert pacer.wait(CACHE, version=1, now=0) == 0
-    pacer.record(CACHE, version=1, size=5000, now=0)
-    assert [pacer.wait(CACHE, version=1, now=now) for now in (0, 2, 3)] == [2.5, 0.5, 0]
-    assert pacer.wait(CACHE, version=2, now=0) == 0
-    pacer.forget(CACHE)
-    assert pacer.wait(CACHE, version=1, now=0) == 0

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from tests.fuzz.damage import damaged_bytes, damaged_json
 from tkm._common.errors import TkmError
 from tkm.api.hub import MAX_KEYS, Offer
+from tkm.hub.places import InDirectory
 from tkm.hub.server import _parsed
 from tkm.hub.store import CacheStore
 from tkm.images.describe import describe
@@ -79,7 +80,7 @@ OFFER = {
 @given(spoiled(st.just(OFFER)) | st.just(json.dumps(OFFER).encode()))
 def test_a_damaged_offer_is_a_bad_request_or_is_granted_to_one_node(tmp_path, body):
     with contextlib.suppress(web.HTTPBadRequest):
-        offer, store = _parsed(Offer, body), CacheStore(tmp_path)
+        offer, store = _parsed(Offer, body), CacheStore(InDirectory(tmp_path), tmp_path)
 
         first, second = (store.grant(offer, node, ["denied"]) for node in ("one", "two"))
 

@@ -1,10 +1,13 @@
 import random
+from dataclasses import replace
 
 import pytest
 
 from tkm.api.hub import Partition
+from tkm.caches.origins import Origin
 from tkm.hub.compaction import MAX_PARTITIONS, MAX_SEGMENTS, Bounds, plan
-from tkm.hub.records import EntryRecord, SegmentRecord, Usage
+from tkm.learned.image import SegmentRecord
+from tkm.learned.usage import Usage
 
 
 def record(environment, entries):
@@ -14,8 +17,8 @@ def record(environment, entries):
         target={"backend": "cpu", "arch": "x"},
         environment=None if environment is None else f"{environment:016x}",
     )
-    records = {key: EntryRecord(size=size, learned_at=at) for key, (size, at) in entries.items()}
-    return SegmentRecord.model_construct(partition=partition, entries=records)
+    records = {key: Origin(size=size, learned_at=at) for key, (size, at) in entries.items()}
+    return SegmentRecord(partition, None, records, "", None)
 
 
 def compacted(records, deny=(), max_bytes=1 << 40, expired_before=0, **last_hit):
@@ -25,7 +28,7 @@ def compacted(records, deny=(), max_bytes=1 << 40, expired_before=0, **last_hit)
         old = {name: records.pop(name) for name in rewrite.kept}
         assert len({each.partition for each in old.values()}) == 1
         if entries := {key: old[name].entries[key] for name, keys in rewrite.kept.items() for key in keys}:
-            records[min(old)] = old[min(old)].model_copy(update={"entries": entries})
+            records[min(old)] = replace(old[min(old)], entries=entries)
             written += sum(entry.size for entry in entries.values())
     return records, written
 
@@ -81,3 +84,12 @@ def test_a_hit_keeps_a_kernel_or_a_whole_environment_from_expiring():
 def test_a_new_entry_does_not_rewrite_its_partition_when_there_are_many():
     records = {str(number): record(number, {str(number): (1000, 1)}) for number in range(12)}
     assert compacted(records | {"new": record(0, {"new": (1, 2)})})[1] == 0
+
+
+def test_no_merge_grows_with_the_cache():
+    records, most = {}, 0
+    for number in range(300):
+        new = {str(number): record(0, {str(number): (10 << 20, number)})}
+        records, written = compacted(records | new, max_bytes=5 << 30)
+        most = max(most, written)
+    assert (len(keys_of(records)), most <= 100 << 20, len(records) <= 3000 / 40 + MAX_SEGMENTS) == (300, True, True)

@@ -1,70 +1,119 @@
-"""One cache's segments on disk, made of kernels that real Triton compiled."""
+"""One cache's image, made of kernels that real Triton compiled."""
 
 import json
 import os
-import shutil
+import subprocess
+import tarfile
 
 import pytest
 
-from tkm.api.hub import Partition
-from tkm.caches.origins import ORIGINS_FILE, Origin, encode_origins
+from harness.hub_store import checked_layer, files_of, opened_store, origins_in
+from harness.registry import crane
+from tkm.api.hub import Partition, Upload
+from tkm.caches.origins import Origin
 from tkm.caches.targets import gpu_target
 from tkm.hub.compaction import Bounds, Rewrite, plan
+from tkm.hub.migration import move_from_directory
+from tkm.hub.places import InRegistry
 from tkm.hub.store import CacheStore
+from tkm.learned import layers
+from tkm.oci.client import Registries
+from tkm.oci.errors import BadImage
+from tkm.oci.reference import parse_reference
+from tkm.testing import program
 
 KERNELS = Partition(tree="triton", target=gpu_target("cuda", 90), environment="0" * 16, scope="image")
 
 
 async def add(store, root, partition=KERNELS, keys=None, **origin):
-    (root / ORIGINS_FILE).write_bytes(encode_origins(dict.fromkeys(keys or os.listdir(root), Origin(**origin))))
-    return await store.add(partition, None, root, (), "node")
+    origins = dict.fromkeys(keys or os.listdir(root), Origin(**origin))
+    upload = Upload(epoch=0, partition=partition, origins=origins, size=0)
+    added = await store.add(upload, *await checked_layer(store, partition, root, origins), (), "node")
+    await store.commit(list(store.records))
+    return added
 
 
-async def test_a_damaged_segment_or_record_is_dropped_and_can_be_learned_again(tmp_path, triton_cache):
-    store = CacheStore(tmp_path / "store")
-    assert await add(store, triton_cache()) == 2
-    assert await add(store, triton_cache()) == 0
+async def merge_all(store):
+    await store.rewrite(Rewrite({name: set(each.entries) for name, each in store.records.items()}))
+    await store.commit(list(store.records))
+
+
+async def test_the_image_is_all_that_a_new_hub_needs(tmp_path, triton_cache):
+    store, root = await opened_store(tmp_path), triton_cache()
+    first, second = os.listdir(root)
+    assert (await add(store, root, keys=[first]), await add(store, root), await add(store, root)) == (1, 1, 0)
+    await merge_all(store)
+    await store.place.clean_up(store.committed, 0)
+
+    (record,) = (reopened := await opened_store(tmp_path)).stored
+
+    assert (record.segment, record.entries) == (store.stored[0].segment, store.stored[0].entries)
+    assert record.entries[second].size == sum(file.stat().st_size for file in (root / second).iterdir())
+    assert await files_of(reopened, record, tmp_path / "out") == {
+        str(file.relative_to(root)): file.read_bytes() for file in root.glob("*/*")
+    }
+    assert len(list(tmp_path.glob("image/blobs/*/*"))) == len(record.blobs) + 1
+    assert os.listdir(store.scratch) == []
+
+
+@pytest.mark.parametrize("part", range(4))
+async def test_a_damaged_segment_is_lost_until_a_node_gives_back_the_very_same_entries(tmp_path, triton_cache, part):
+    await add(store := await opened_store(tmp_path), triton_cache())
+    (record,) = store.stored
+    await files_of(store, record, held := tmp_path / "held", with_origins=True)
+    store.place.blob(record.blobs[part]).write_bytes(b"damaged")
+    store = await opened_store(tmp_path, [record.segment])
     await store.drop_damaged_segments()
-    (record,) = store.records.values()
-    store.blob(record.segment.variant.layers[0].digest).write_bytes(b"damaged")
+    assert (store.stored, list(store.lost)) == ([], [record.content])
+    assert [store.grant_restoration(record.content, node) for node in "ab"] == [True, False]
 
-    await store.drop_damaged_segments()
+    async def restore(origins):
+        store.restore(record.content, origins, *await checked_layer(store, KERNELS, held, origins))
 
-    assert await add(store, triton_cache()) == 2
-    (store.directory / "records/other.json").write_text("{")
-    assert CacheStore(store.directory).records == store.records
+    with pytest.raises(BadImage, match="differ from those"):
+        await restore(dict.fromkeys(record.entries, Origin()))
+    (cubin := next(held.glob("*/*.cubin"))).write_bytes((right := cubin.read_bytes())[::-1])
+    with pytest.raises(BadImage, match="differ from those"):
+        await restore(origins_in(held))
+    cubin.write_bytes(right)
+    await restore(origins_in(held))
+    await store.commit(list(store.records))
+    assert ([each.segment for each in (await opened_store(tmp_path)).stored], store.lost) == ([record.segment], {})
 
 
-@pytest.mark.parametrize("change", [{"triton_version": "\ud800"}, {"warp_size": 2**70}])
-async def test_odd_metadata_never_reaches_the_api_server(tmp_path, triton_cache, change):
-    file = next((root := triton_cache()).glob("*/matmul.json"))
-    metadata = json.loads(file.read_text())
-    file.write_text(json.dumps(metadata | change | {"target": metadata["target"] | change}))
-    store = CacheStore(tmp_path / "store")
-
-    assert await add(store, root) == 2
-    (record,) = store.records.values()
-    assert (record.segment.variant.target, record.segment.variant.tree.versions) == (KERNELS.target, ())
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *(
+            (name, tarfile.REGTYPE)
+            for name in ("triton/key/../../x", "other/key/x", "triton/else/x", "triton/key/.wh.x")
+        ),
+        *(("triton/key/x", kind) for kind in (tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE)),
+    ],
+)
+def test_a_layer_may_hold_only_regular_files_of_its_entries(tmp_path, name, kind):
+    (info := tarfile.TarInfo(name)).type = kind
+    with tarfile.open(tmp_path / "layer", "w") as archive:
+        archive.addfile(info)
+    with pytest.raises(BadImage, match="not a regular file of one of its entries"):
+        layers.check("triton", layers.Piece(tmp_path / "layer", ["key"], ["key"]), 1 << 20, 10)
 
 
 async def test_a_file_and_a_directory_of_one_name_do_not_stop_a_merge(tmp_path):
-    store, partition = (
-        CacheStore(tmp_path / "store"),
-        KERNELS.model_copy(update={"tree": "inductor", "scope": "workload"}),
-    )
-    for path in ("ab/x/y", "ab/x"):
-        (root := tmp_path / "upload").joinpath(path).parent.mkdir(parents=True)
+    store = await opened_store(tmp_path)
+    partition = KERNELS.model_copy(update={"tree": "inductor", "scope": "workload"})
+    for number, path in enumerate(("ab/x/y", "ab/x")):
+        (root := tmp_path / str(number)).joinpath(path).parent.mkdir(parents=True)
         (root / path).write_text("content")
         await add(store, root, partition, [path])
-        shutil.rmtree(root)
 
-    await store.rewrite(Rewrite({name: set(each.entries) for name, each in store.records.items()}))
+    await merge_all(store)
 
-    assert len(store.records) == 1
+    assert await files_of(store, *store.stored, tmp_path / "out") == {"ab/x": b"content"}
 
 
 async def test_a_snapshot_only_moves_forward_and_is_never_mixed_with_another(tmp_path):
-    store, partition = CacheStore(tmp_path / "store"), KERNELS.model_copy(update={"tree": "numba", "scope": "snapshot"})
+    store, partition = await opened_store(tmp_path), KERNELS.model_copy(update={"tree": "numba", "scope": "snapshot"})
 
     async def teach(teacher, based_on):
         (root := tmp_path / teacher).mkdir()
@@ -72,14 +121,43 @@ async def test_a_snapshot_only_moves_forward_and_is_never_mixed_with_another(tmp
         return await add(store, root, partition, ["."], version=teacher, teacher=teacher, based_on=based_on)
 
     assert (await teach("first", 0), await teach("rival", 0)) == (1, 0)
-    (first,) = (record.segment.learned_at for record in store.records.values())
+    (first,) = (record.learned_at for record in store.stored)
     assert (await teach("second", first), await teach("late", first)) == (1, 0)
     for rewrite in plan(store.records, store.usage, Bounds(frozenset(), 1 << 30, 0)):
         await store.rewrite(rewrite)
 
-    (record,) = store.records.values()
-    store.unpack(record, tmp_path / "unpacked")
-    assert os.listdir(tmp_path / "unpacked") == ["second.nbi"]
+    assert await files_of(store, *store.stored, tmp_path / "out") == {"second.nbi": b"second"}
+
+
+async def test_an_image_moves_into_a_registry_where_replaced_manifests_are_deleted(
+    tmp_path, triton_cache, registry, repository
+):
+    root, name = triton_cache(), f"{registry}/{repository}"
+    for key in os.listdir(root):
+        await add(await opened_store(tmp_path), root, keys=[key])
+
+    def exists(digest):
+        return (
+            subprocess.run(
+                [program("crane"), "manifest", f"{name}@{digest}"], capture_output=True, check=False
+            ).returncode
+            == 0
+        )
+
+    async with Registries() as registries:
+
+        async def open_repository():
+            return registries.open_remote(parse_reference(f"{name}:tag"))
+
+        await move_from_directory(tmp_path, store := CacheStore(InRegistry(open_repository), tmp_path / "scratch"))
+        before = [each.segment.digest for each in store.stored]
+        assert (list(map(exists, before)), (tmp_path / "image").exists()) == ([True, True], False)
+        await merge_all(store)
+        await store.place.clean_up(store.committed, 0)
+        (merged,) = (each["digest"] for each in json.loads(crane("manifest", f"{name}:tag"))["manifests"])
+        assert list(map(exists, [*before, merged])) == [False, False, True]
+        await store.place.remove()
+        assert not exists(merged)
 
 
 @pytest.mark.parametrize(("timing", "replaces"), [(0.33, True), (0.95, False), (3.0, False)])

@@ -11,6 +11,7 @@ import yaml
 from harness import vllm_caches
 from harness.daemons import CRDS, Agent
 from harness.generate import PROMISED
+from harness.hub_store import checked_layer, opened_store
 from harness.surface import surface
 from harness.workloads import tkm, tkm_json
 from tkm import api
@@ -18,9 +19,8 @@ from tkm._errors import TkmError
 from tkm.agent.learning.spool import Spool
 from tkm.agent.store import Store
 from tkm.agent.volume_files import VolumeFiles
-from tkm.caches.origins import ORIGINS_FILE, encode_origins
+from tkm.api.hub import Upload
 from tkm.hub.compaction import Bounds, plan
-from tkm.hub.store import CacheStore
 from tkm.oci.manifests import digest_of
 from tkm.testing._process import free_port
 
@@ -93,16 +93,19 @@ def test_a_store_of_a_later_version_is_left_as_it_is(store):
     assert sorted(store.rglob("*")) == before
 
 
-def test_a_hubs_store_of_version_1_opens_whole_and_its_entries_go_to_no_pod(tmp_path):
-    subprocess.run(["tar", "-xpf", V1 / "hub.tar.gz", "-C", tmp_path], check=True)
+@pytest.mark.parametrize("sample", [V1 / "hub.tar.gz"], ids=["version 1"])
+async def test_a_hubs_store_opens_whole_can_be_listed_and_pulled_and_its_entries_go_to_no_pod(tmp_path, sample):
+    subprocess.run(["tar", "-xpf", sample, "-C", tmp_path], check=True)
 
-    store = CacheStore(tmp_path)
+    store = await opened_store(tmp_path)
 
-    for record in store.records.values():
-        store.unpack(record, tmp_path / record.partition.tree)
-        assert record.segment.scope is None, "the looser rules of that version did not record who an entry is for"
-    assert (len(list(tmp_path.glob("triton/*/*.cubin"))), len(list(tmp_path.glob("vllm/*/*/rank_*")))) == (1, 1)
+    # The looser rules of version 1 did not record who an entry is for.
+    assert [record.segment.scope for record in store.stored] == [None, None]
     assert plan(store.records, store.usage, Bounds(frozenset(), 1 << 30, 0)) == []
+    (workload,) = tkm_json("inspect", f"oci:{tmp_path}/image")["workloads"]
+    assert (workload["workload"], workload["pod"], workload["trees"]) == ("unknown", "teacher", ["triton", "vllm"])
+    tkm("pull", f"oci:{tmp_path}/image", out := tmp_path / "pulled", "--gpu=cuda:90")
+    assert (len(list(out.glob("triton/*/*.cubin"))), len(list(out.glob("vllm/*/*/rank_*")))) == (1, 1)
 
 
 async def test_a_spool_of_version_1_opens_whole_and_a_hub_accepts_its_entries(tmp_path, monkeypatch):
@@ -114,9 +117,12 @@ async def test_a_spool_of_version_1_opens_whole_and_a_hub_accepts_its_entries(tm
     (spool := Spool(directory)).load()
 
     assert len(spool.batches) == len(written)
+    assert [partition.tree for partition in spool.holdings.trees.values()] == ["vllm"]
+    store = await opened_store(tmp_path)
     for name, batch in spool.batches.items():
-        (spool.files_of(name) / ORIGINS_FILE).write_bytes(encode_origins(batch.origins))
-        assert await CacheStore(tmp_path / name).add(batch.partition, None, spool.files_of(name), (), "node") == 1
+        upload = Upload(epoch=0, partition=batch.partition, origins=batch.origins, size=batch.size)
+        layer = await checked_layer(store, batch.partition, spool.files_of(name), batch.origins)
+        assert await store.add(upload, *layer, (), "node") == 1
 
 
 def holds_all_of(whole, part):

@@ -15,6 +15,7 @@ from tkm.api import (
     TritonKernelCacheCluster,
     TritonKernelCacheDelivery,
     TritonKernelCacheLearning,
+    TritonKernelCacheNodeAccess,
     TritonKernelCacheNodeStatus,
     TritonKernelCacheReport,
 )
@@ -140,6 +141,7 @@ async def rig(tkm_crds, home, control_plane, client, namespace, registry, regist
         TritonKernelCacheCluster,
         TritonKernelCacheDelivery,
         TritonKernelCacheLearning,
+        TritonKernelCacheNodeAccess,
         TritonKernelCacheNodeStatus,
         Node,
         Secret,

@@ -11,6 +11,7 @@ import aiohttp
 import pytest
 
 from harness import vllm_caches
+from harness.daemons import hub_token
 from harness.learning import run_many_kernels
 from harness.registry import crane
 from harness.workloads import NEW_SHAPE, SIX, run_triton, tkm, tkm_json
@@ -18,7 +19,7 @@ from tkm._common.certificates import issue
 from tkm._common.tls import client_context
 from tkm.api import TritonKernelCache, TritonKernelCacheCluster, TritonKernelCacheReport
 from tkm.api.core import Node, Secret
-from tkm.api.hub import MAX_UPLOAD_BYTES, SIZE_HEADER
+from tkm.api.hub import DESCRIPTION_HEADER, MAX_UPLOAD_BYTES
 from tkm.kube import Invalid, ObjectMeta
 from tkm.oci.signing.keys import parse_private_key
 from tkm.testing import eventually
@@ -132,7 +133,7 @@ async def test_twenty_pods_lose_nothing_while_every_program_is_killed_and_the_hu
                 shutil.rmtree(fleet.hub.data)
             victim.start()
     await fleet.learned(KERNELS)
-    assert len((await fleet.learning()).status.segments) <= 8
+    assert sum(not each.lost_at for each in (await fleet.learning()).status.segments) <= 8
 
     await fleet.spools_are_empty()
     before = (await fleet.learning()).status.hub.ca
@@ -143,7 +144,7 @@ async def test_twenty_pods_lose_nothing_while_every_program_is_killed_and_the_hu
 
     async def refilled():
         status = (await fleet.learning()).status
-        return status.hub.ca != before and sum(each.entries for each in status.segments) == KERNELS
+        return status.hub.ca != before and sum(each.entries for each in status.segments if not each.lost_at) == KERNELS
 
     await eventually(refilled, timeout=60)
 
@@ -184,7 +185,9 @@ async def test_the_hub_serves_only_the_nodes_of_a_caches_pods_and_refuses_what_i
         assert await rights(own) == [200, 200]
         others = [fleet.token(node) for node in ("reads", "unlisted", "stranger")]
         assert await asyncio.gather(*map(rights, others)) == [[403, 200], [403, 200], [403, 403]]
-        assert await rights(fleet.token("node-1", account="tenant")) == await rights(fleet.token(None)) == [403, 403]
+        stranger = hub_token(rig.control_plane, "default", None, account="tenant")
+        tokens = fleet.token("node-1", account="tenant"), stranger, fleet.token(None)
+        assert await asyncio.gather(*map(rights, tokens)) == [[403, 200], [403, 403], [403, 403]]
         assert await rights(fleet.token("node-1", audience="other")) == await rights("") == [401, 401]
 
         async with aiohttp.TCPConnector(ssl=client_context(hub.ca), local_addr=("127.0.0.2", 0)) as other:
@@ -201,8 +204,10 @@ async def test_the_hub_serves_only_the_nodes_of_a_caches_pods_and_refuses_what_i
             400,
             b"entries: Dictionary should have at most 1000 items after validation, not more",
         )
-        upload = {SIZE_HEADER: "10000"}
-        status, problem = await send(own, "POST", f"v1/{uid}/entries", upload, data=b"no tar" * 200)
+        description = json.dumps({"epoch": 0, "partition": partition, "origins": {"new": {}}, "size": 9999}).encode()
+        upload, body = {DESCRIPTION_HEADER: str(len(description))}, description + b"no tar" * 200
+        assert (await send(others[0], "POST", f"v1/{uid}/entries", upload, data=body))[0] == 403
+        status, problem = await send(own, "POST", f"v1/{uid}/entries", upload, data=body)
         assert (status, b"not a complete tar archive" in problem) == (400, True)
         too_long = upload | {"Content-Length": str(MAX_UPLOAD_BYTES + 1)}
         assert (await send(own, "POST", f"v1/{uid}/entries", too_long, data=b"x"))[0] == 413
@@ -213,12 +218,12 @@ async def test_the_hub_serves_only_the_nodes_of_a_caches_pods_and_refuses_what_i
     flags = "--gpu=cuda:90", f"--ca-file={tmp_path}/ca.crt"
     tkm(
         "pull",
-        f"{hub.address}/{uid}@{segment.digest}",
+        f"{hub.address}/{uid}",
         tmp_path / "pulled",
         *flags,
         env={"DOCKER_CONFIG": str(tmp_path)},
     )
-    assert set(os.listdir(tmp_path / "pulled")) == {kernels[0].name, ".tkm-origins.json"}
+    assert set(os.listdir(tmp_path / "pulled")) == {kernels[0].name}
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, ValidationError
 
+from tkm._common.durations import seconds
 from tkm._common.errors import TkmError
 from tkm._common.text import decode, read_bytes
 from tkm._common.yaml_depth import check_depth
@@ -21,6 +22,7 @@ from tkm.kube import parse_quantity
 from tkm.oci.client import Registries
 from tkm.oci.limits import Limits
 from tkm.oci.manifest_cache import ManifestCache
+from tkm.oci.reference import parse_reference
 
 __all__ = ["BadConfig", "Config", "Logging", "cache_table", "image_limits", "registry_clients"]
 
@@ -36,6 +38,21 @@ def _own_taint(key: str) -> str:
     if "tkm" not in key:
         raise ValueError("must contain tkm, since the agents' admission policy lets them remove no other taint")
     return key
+
+
+def _repository(text: str) -> str:
+    try:
+        reference = parse_reference(text)
+    except TkmError as error:
+        raise ValueError(str(error)) from None
+    if not reference.registry or reference.tag or reference.digest:
+        raise ValueError("must be a repository in a registry with no tag, as in registry.example.com/tkm/learned")
+    return reference.name
+
+
+def _duration(text: str) -> str:
+    seconds(text)
+    return text
 
 
 def _bytes(given: object) -> object:
@@ -79,6 +96,11 @@ class AgentSettings(Section):
 class LearningSettings(Section):
     namespaces: NamespacePatterns | None = None
     max_size: Bytes = 20 << 30
+    namespace_size: Bytes = 50 << 30
+    repository: Annotated[str, AfterValidator(_repository)] | None = None
+    create_claim: bool = True
+    claim_size: Bytes = 50 << 30
+    remove_unused_after: Annotated[str, AfterValidator(_duration)] = "1h"
 
 
 class Config(Section):

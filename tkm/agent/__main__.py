@@ -44,6 +44,7 @@ async def _serve(daemon: Daemon) -> None:
         selinux_context=flags.selinux_context,
         host_root=flags.host_root.absolute(),
         hub_token_file=flags.hub_token_file,
+        learning_login=flags.learning_login,
         runtime_sockets=flags.runtime_socket,
     )
     await Agent(manager, settings, daemon.config).run()
@@ -79,6 +80,12 @@ main = command(
             "--heartbeat-period", "How often to renew a Lease as a sign of life, or 0 for never.", "10s", type=seconds
         ),
         flag("--hub-token-file", "A token for the hub, bound to this node.", str(Settings.hub_token_file), type=PATH),
+        flag(
+            "--learning-login",
+            "A Docker config that may pull from learning.repository.",
+            str(Settings.learning_login),
+            type=PATH,
+        ),
         flag(
             "--runtime-socket",
             "The container runtime's socket, which says soonest which image a container runs. It may be repeated.",

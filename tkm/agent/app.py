@@ -40,6 +40,7 @@ from tkm.gpus.drivers import USUAL_ROOTS, DriverSearch
 from tkm.gpus.inventory import Inventory
 from tkm.informers import Change
 from tkm.kube import Logger
+from tkm.learned.registry import USUAL_LOGIN_FILE, LearningRegistry
 from tkm.runtime import Context, Controller, Manager, Requeue, Trigger
 
 _log = Logger("tkm.agent")
@@ -56,6 +57,7 @@ class Settings:
     selinux_context: str | None = None
     host_root: Path = Path("/")
     hub_token_file: Path = USUAL_TOKEN_FILE
+    learning_login: Path = USUAL_LOGIN_FILE
     runtime_sockets: Sequence[Path] = ()
 
 
@@ -76,7 +78,9 @@ class Agent:
         self._inventory = Inventory(self._delivery_cache.node, settings.simulate, self._recheck_everything, drivers)
         self._registries = registry_clients(config)()
         self._hub = HubClient(settings.hub_token_file)
-        access = RegistryAccess(manager.client, self._registries, config.registries.credentials_namespace, self._hub)
+        repository, copies_namespace = config.learning.repository, config.registries.credentials_namespace
+        learning = LearningRegistry(self._registries, repository, settings.learning_login) if repository else None
+        access = RegistryAccess(manager.client, self._registries, copies_namespace, self._hub, learning)
         metrics = AgentMetrics(manager.registry)
         capacity = Capacity(store, config.agent.store_size, self._current_trees, self._mounted_layers, metrics)
         self._puller = Puller(store, capacity, access, metrics, config.agent.parallel_pulls, self._recheck_everything)

@@ -12,6 +12,7 @@ from tkm.api.cache import (
 )
 from tkm.api.delivery import TritonKernelCacheDelivery
 from tkm.api.learning import TritonKernelCacheLearning
+from tkm.api.node_access import TritonKernelCacheNodeAccess
 from tkm.api.node_status import TritonKernelCacheNodeStatus
 from tkm.api.report import TritonKernelCacheReport
 from tkm.api.signer import Signer
@@ -29,6 +30,7 @@ __all__ = [
     "TritonKernelCacheCluster",
     "TritonKernelCacheDelivery",
     "TritonKernelCacheLearning",
+    "TritonKernelCacheNodeAccess",
     "TritonKernelCacheNodeStatus",
     "TritonKernelCacheReport",
     "crds",

@@ -6,6 +6,7 @@ from tkm.api.build import TritonKernelCacheBuild
 from tkm.api.cache import TritonKernelCache, TritonKernelCacheCluster
 from tkm.api.delivery import TritonKernelCacheDelivery
 from tkm.api.learning import TritonKernelCacheLearning
+from tkm.api.node_access import TritonKernelCacheNodeAccess
 from tkm.api.node_status import TritonKernelCacheNodeStatus
 from tkm.api.report import TritonKernelCacheReport
 from tkm.kube import Column, generate_crd
@@ -62,4 +63,5 @@ def crds() -> list[dict[str, Any]]:
         generate_crd(TritonKernelCacheDelivery, short_names=["tkcd"], columns=_DELIVERY_COLUMNS),
         generate_crd(TritonKernelCacheReport, short_names=["tkcr"], columns=_REPORT_COLUMNS),
         generate_crd(TritonKernelCacheLearning, short_names=["tkcl"], columns=[Column("Hub", ".status.hub.address")]),
+        generate_crd(TritonKernelCacheNodeAccess, short_names=["tkcna"]),
     ]

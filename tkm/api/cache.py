@@ -228,6 +228,14 @@ class LearnedCounts(Model):
     """The number of learned entries, such as kernels, Inductor's files, vLLM's ranks and snapshots of whole trees."""
     bytes: int = 0
     """The unpacked size of the learned entries."""
+    lost: int | None = None
+    """The number of entries that the hub has lost in the last week, and that no node has given back."""
+    room: int | None = None
+    """The most that the entries may take, if other caches leave this one less than its maxSize."""
+    image: str | None = None
+    """The image of all that the cache has learned, if it is in a registry."""
+    hub_namespace: str | None = None
+    """The namespace of the hub, if that serves the image."""
     digest: str | None = None
     """The digest of the image that was last pushed to `learn.output`."""
     unmatched_denials: tuple[str, ...] = ()

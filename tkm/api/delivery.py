@@ -53,12 +53,16 @@ class Revision(Model):
 
 
 class Segment(Model):
-    """A batch of learned entries. It is a cache image with one variant, which the hub serves."""
+    """A batch of learned entries. It is a cache image with one variant, and a part of the cache's learned image."""
 
     digest: str
     """The digest of the segment's image."""
     variant: Variant
     """The segment's tree and target."""
+    content: str = ""
+    """A hash of the entries, by which the hub recognises them if a node gives them back."""
+    lost_at: float | None = None
+    """When the hub found that it no longer has the segment. Only nodes that hold it can serve it or give it back."""
     environment: str | None = None
     """A hash of all that must be equal in a pod that gets the entries."""
     scope: Scope | None = None
@@ -81,7 +85,7 @@ class Hub(Model):
     address: str
     """The hub's host and port."""
     ca: str
-    """The authority of the hub's certificate, in PEM. It changes only when the hub has lost its data."""
+    """The authority of the hub's certificate, in PEM. It is new whenever the hub has started."""
 
 
 class Learned(Model):
@@ -103,6 +107,8 @@ class Learned(Model):
     """The hub that has the segments. It is omitted until the hub has reported on this epoch."""
     segments: tuple[Segment, ...] = ()
     """The learned entries."""
+    is_in_registry: bool | None = None
+    """True if the segments are in the configuration's learning.repository, and not in the hub."""
 
 
 class DeliverySpec(Model):

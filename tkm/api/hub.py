@@ -1,10 +1,11 @@
 """The requests that agents send to the hub, and the limits on them. Both sides are parts of TKM."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field
 
+from tkm.api.delivery import Segment
 from tkm.api.report import Nearest
 from tkm.caches.learnable import Scope
 from tkm.caches.origins import Origin
@@ -13,9 +14,11 @@ from tkm.images.model import TREE_NAME, VARIABLE_NAME
 from tkm.kube import Model
 
 AUDIENCE = "tkm-hub"
-UPLOAD_FILE = ".tkm-upload.json"
-"""In the root of an upload, this file has the `Upload`."""
-SIZE_HEADER = "X-TKM-Unpacked-Bytes"
+TOKEN_HEADER = "X-TKM-Token"
+"""The API server's proxy removes the header Authorization, so the CLI sends its token in this one."""
+SERVICE = "tkm-hub"
+DESCRIPTION_HEADER = "X-TKM-Description-Bytes"
+"""The body of an upload is an `Upload` of this length, and then a layer with the entries' files."""
 GRANT_SECONDS = 30
 """How long the hub waits for an entry from the agent that offered it first, before it asks another."""
 VOTE_SECONDS = 0.25
@@ -46,6 +49,11 @@ class Partition(Model):
     environment: _Hash | None = None
     scope: Scope | None = None
 
+    @classmethod
+    def of(cls, segment: Segment) -> Self:
+        tree, target = segment.variant.tree.name, segment.variant.target
+        return cls(tree=tree, target=target, environment=segment.environment, scope=segment.scope)
+
 
 class Source(Model):
     """Describes the workload and the tree that a batch of entries came from."""
@@ -59,6 +67,15 @@ class Source(Model):
     env: Annotated[str, Field(pattern=f"^{VARIABLE_NAME}$")]
     location: Annotated[str, Field(max_length=1024)]
     is_of_gang: bool = False
+
+    @classmethod
+    def of(cls, segment: Segment) -> Self | None:
+        """A segment does not list its workload's factors, so the hub cannot compare pods with a restored one."""
+        tree, workload, expected_for = segment.variant.tree, segment.workload, segment.expected_for
+        if not (workload and expected_for):
+            return None
+        image = tree.built_for or ""
+        return cls(workload=workload, image=image, expected_for=expected_for, env=tree.env, location=segment.location)
 
 
 class Offer(Model):
@@ -86,11 +103,21 @@ class Grant(Model):
 
 
 class Upload(Model):
-    """Describes an upload, which is a layer: a compressed tar archive of the entries' files and their origins."""
-
     epoch: int
     partition: Partition
     source: Source | None = None
+    origins: Mapping[_Name, Origin]
+    size: Annotated[int, Field(ge=0)]
+    """The bytes of the entries' files."""
+    restores: _Name | None = None
+    """The content of the lost segment that these entries are."""
+
+
+class Holding(Model):
+    """Says that a node holds a segment that the hub has lost."""
+
+    epoch: int
+    content: _Name
 
 
 class Comparison(Model):

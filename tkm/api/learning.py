@@ -1,11 +1,10 @@
 """TritonKernelCacheLearning, through which the operator and the hub exchange the state of one learning cache."""
 
-from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import Self
 
 from tkm.api.delivery import CacheReference, Hub, Segment
 from tkm.api.names import API_VERSION
-from tkm.kube import Atomic, Model, ResourceWithStatus
+from tkm.kube import Model, ResourceWithStatus
 
 HUB_STARTING = "WaitingForHub"
 """The reason of a cache's Learning condition until the hub has written its first status."""
@@ -30,10 +29,13 @@ class LearningSpec(Model):
     """A hash of each workload whose followers need not be held any more."""
     deny: tuple[str, ...] = ()
     """The keys of the entries to withdraw."""
-    teachers: Annotated[Mapping[str, tuple[str, ...]], Atomic()] = {}
-    """The nodes whose agents may add entries, by the service account of the teacher that runs or ran there."""
-    readers: tuple[str, ...] = ()
-    """The nodes whose agents may download entries, because a pod with one of the cache's labels runs or ran there."""
+    service_accounts: tuple[str, ...] = ()
+    """The service accounts whose pods may teach."""
+
+    @property
+    def store_name(self) -> str:
+        """Names the directory or the tag of this epoch's image."""
+        return f"{self.cache.uid}.{self.epoch}"
 
 
 class LearningStatus(Model):
@@ -49,6 +51,10 @@ class LearningStatus(Model):
     """The name of the hub's pod, if it runs in one."""
     durable: bool = False
     """True if the hub keeps its data on a persistent volume."""
+    repository: str | None = None
+    """The repository that holds the cache's image, unless the hub does."""
+    room: int | None = None
+    """The most that the entries may take, if the cache's share of its namespace or of the disk is below its maxSize."""
     problem: str | None = None
     """Why the hub cannot store or merge entries, if it cannot."""
     repeated_seconds: float = 0
@@ -68,3 +74,8 @@ class TritonKernelCacheLearning(ResourceWithStatus[LearningStatus], api_version=
     """The state of one learning cache in the hub. It has the name of the cache's Delivery, and users never write it."""
 
     spec: LearningSpec
+
+    @property
+    def current(self) -> LearningStatus | None:
+        """The status, unless it describes an earlier cache or epoch."""
+        return self.status and self.status.if_current(self.spec.cache.uid, self.spec.epoch)

@@ -12,7 +12,7 @@ from tkm.images.model import to_json
 
 async def run(session: Session, ref: str, gpus: Sequence[str], tree: str | None) -> None:
     host = host_with(gpus)
-    _, image = await session.describe(ref)
+    _, image = await session.describe(await session.open(ref))
     results: list[dict[str, Any]] = []
     rows = []
     for gpu in host.gpus or (None,):

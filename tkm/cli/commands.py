@@ -32,6 +32,10 @@ cluster = _combine(
     click.option("--kubeconfig", type=_PATH, help="The kubeconfig file. The default is the same as kubectl's."),
     click.option("--context", help="The kubeconfig context to use."),
 )
+cache_in_cluster = _combine(
+    click.option("-n", "--namespace", help="The namespace of tkc/NAME. The default comes from the kubeconfig context."),
+    cluster,
+)
 signers = _combine(
     click.option("--key", "keys", metavar="FILE", multiple=True, help="Require a signature by this public key."),
     click.option("--issuer", metavar="URL", help="Require a keyless signature from this OIDC issuer. Needs --subject."),
@@ -104,23 +108,32 @@ def push(**options: Any) -> None:
 @click.option("--gpu", "gpus", metavar="GPU", multiple=True, help="Pull for this GPU instead of this host's GPUs.")
 @click.option("--tree", help="Pull only this tree.")
 @click.option("--mount-path", help="The path at which the compiler will see DIR, if DIR is mounted elsewhere.")
+@click.option("--workload", metavar="ID", help="Pull this workload of tkc/NAME, and not the one that taught last.")
+@cache_in_cluster
 @signers
 @config
 @registry
 @output
 def pull(**options: Any) -> None:
-    """Unpack an image into DIR, and rewrite its paths to work there."""
+    """Unpack an image into DIR, and rewrite its paths to work there.
+
+    With tkc/NAME as REF, it unpacks what that cache has learned.
+    """
     _run("pull", options)
 
 
 @tkm.command()
 @click.argument("source", metavar="DIR|REF")
 @click.option("--target", metavar="GPU", help="The target of a cache directory that does not record one.")
+@cache_in_cluster
 @config
 @registry
 @output
 def inspect(**options: Any) -> None:
-    """Show the trees, targets and kernels of a cache or an image."""
+    """Show the trees, targets and kernels of a directory or an image.
+
+    With tkc/NAME as REF, it lists what that cache has learned, by workload.
+    """
     _run("inspect", options)
 
 

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tkm.caches.discovery import sources_in
 from tkm.caches.local import LocalTree, read_trees
@@ -12,7 +12,10 @@ from tkm.caches.targets import Target, parse_target
 from tkm.cli import output
 from tkm.cli.session import Session, is_directory
 from tkm.images.contents import summarise
+from tkm.images.describe import describe
+from tkm.images.fetch import Fetcher
 from tkm.images.model import Image, Tree, to_json
+from tkm.images.native import is_learned
 from tkm.oci.reference import Reference
 
 _ENTRIES_SHOWN = 40
@@ -20,13 +23,21 @@ _Entries = tuple[str, str, int]
 """A role, a name, and the number of entries that have that role and name."""
 
 
-async def run(session: Session, source: str, target: str | None) -> None:
+async def run(session: Session, source: str, target: str | None, **cluster: Any) -> None:
     source = os.path.expanduser(source)  # noqa: ASYNC240
     if is_directory(source):
         _show_directory(session, Path(source), target)
+        return
+    repository = await session.open_source(source, **cluster)
+    if is_learned(root := await repository.manifest()):
+        from tkm.cli.learned import records_in  # Imported late, because it loads the Kubernetes client.
+        from tkm.cli.workloads import show_workloads
+
+        show_workloads(session, root, await records_in(repository, root))
     else:
-        fetcher, image = await session.describe(source)
-        show_image(session, fetcher.repository.reference, image)
+        image = await describe(Fetcher(repository, session.stack), root)
+        output.warn(image.warnings)
+        show_image(session, repository.reference, image)
 
 
 class _Row(NamedTuple):

@@ -25,13 +25,19 @@ async def run(
     gpus: Sequence[str],
     tree: str | None,
     mount_path: str | None,
+    workload: str | None,
+    namespace: str | None,
+    kubeconfig: Path | None,
+    context: str | None,
     **signer_options: Any,
 ) -> None:
     if mount_path is not None and not mount_path.startswith("/"):
         raise BadUsage(f"--mount-path {mount_path} must be absolute")
     check_order(ref, directory)
     host = host_with(gpus)
-    fetcher, image = await session.describe(ref, signers(**signer_options))
+    required = signers(**signer_options)
+    repository = await session.open_source(ref, namespace=namespace, kubeconfig=kubeconfig, context=context)
+    fetcher, image = await session.describe(repository, required, workload)
     location = mount_path or os.path.abspath(directory)  # noqa: ASYNC240
     names = [tree] if tree else [name for name in image.tree_names if name != HEADERS]
     trees = _fitting_trees(host, image, names or image.tree_names, location)

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tkm._common.errors import TkmError
 from tkm.caches.kinds import CacheTable
@@ -11,6 +12,7 @@ from tkm.cli import output
 from tkm.images.describe import describe
 from tkm.images.fetch import Fetcher
 from tkm.images.model import Image
+from tkm.images.native import is_learned
 from tkm.oci.access import open_repository
 from tkm.oci.client import Registries
 from tkm.oci.limits import Limits
@@ -40,7 +42,7 @@ class Session:
     ) -> None:
         self._config = config
         self.wants_json = output_format == "json"
-        self._stack, self._ca_file, self._plain_http = stack, ca_file, plain_http
+        self.stack, self._ca_file, self._plain_http = stack, ca_file, plain_http
 
     def cache_table(self) -> CacheTable:
         if self._config is None:
@@ -49,7 +51,7 @@ class Session:
 
         return cache_table(Config.load(self._config).caches)
 
-    def _limits(self) -> Limits:
+    def limits(self) -> Limits:
         if self._config is None:
             return Limits()
         from tkm._config import Config, image_limits
@@ -62,19 +64,43 @@ class Session:
             ca_files=(self._ca_file,) if self._ca_file else (),
             plain_http=(reference.registry,) if self._plain_http else (),
         )
-        registries = await self._stack.enter_async_context(Registries(options, self._limits()))
+        registries = await self.stack.enter_async_context(Registries(options, self.limits()))
         login = await local_login(reference) if reference.registry else None
         return await open_repository(registries, reference, [login] if login else [], to_push=to_push)
 
-    async def describe(self, ref: str, signers: Sequence[Signer] = ()) -> tuple[Fetcher, Image]:
+    async def open_source(self, ref: str, **cluster: Any) -> Repository:
+        """Opens an image, or what the cache tkc/NAME has learned."""
+        if name := cache_named(ref):
+            from tkm.cli.learned import open_learned  # Imported late, because it loads the Kubernetes client.
+
+            return await open_learned(self, name, **cluster)
+        if given := [f"--{flag}" for flag, value in cluster.items() if value]:
+            raise BadUsage(f"{given[0]} is only for a cache in a cluster, which is written tkc/NAME")
+        return await self.open(ref)
+
+    async def describe(
+        self, repository: Repository, signers: Sequence[Signer] = (), workload: str | None = None
+    ) -> tuple[Fetcher, Image]:
         """Describes the image. If `signers` is not empty, one of them must have signed it."""
-        fetcher = Fetcher(repository := await self.open(ref), self._stack)
-        root = await repository.manifest()
+        fetcher, root = Fetcher(repository, self.stack), await repository.manifest()
+        if signers and is_learned(root):
+            raise BadUsage("what a cache has learned is not signed: name its learn.output instead")
         if signers:
             await verify(repository, root.digest, [signers])
+        if is_learned(root):
+            from tkm.cli.learned import image_of, records_in
+
+            return fetcher, image_of(await records_in(repository, root), root.digest, workload, self.cache_table())
+        if workload:
+            raise BadUsage("--workload is only for what a cache has learned, which is written tkc/NAME")
         image = await describe(fetcher, root)
         output.warn(image.warnings)
         return fetcher, image
+
+
+def cache_named(argument: str) -> str | None:
+    found = re.fullmatch(r"(?i:tkc|tritonkernelcaches?(\.tkm\.io)?)/([^/:@]+)", argument.strip())
+    return found[2] if found else None
 
 
 def is_directory(argument: str) -> bool:
@@ -83,7 +109,7 @@ def is_directory(argument: str) -> bool:
     Otherwise a mistyped directory would be looked up on Docker Hub.
     """
     looks_remote = re.search(r"[:@]|^([^/.]+\.[^/]+|localhost)/", argument) and not argument.startswith(("/", "."))
-    return Path(argument).exists() or not looks_remote
+    return Path(argument).exists() or not (looks_remote or cache_named(argument))
 
 
 def check_order(ref: str, directory: Path) -> None:

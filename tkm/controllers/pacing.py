@@ -5,7 +5,6 @@ from collections import OrderedDict
 from tkm.kube import Key
 
 _STATUS_WRITES_PER_SECOND, _LONGEST_PAUSE = 10, 10.0
-_PODS_PER_SECOND = 2000
 
 
 class StatusPacer:
@@ -26,21 +25,3 @@ class StatusPacer:
     def record(self, cache: Key, now: float) -> None:
         self._written_at[cache] = now
         self._written_at.move_to_end(cache)
-
-
-class MembershipPacer:
-    """Listing a learning cache's nodes takes time for each pod and node, so a long list is made less often."""
-
-    def __init__(self) -> None:
-        self._due: dict[Key, tuple[object, float]] = {}
-
-    def wait(self, cache: Key, version: object, now: float) -> float:
-        """Returns the seconds until the list may be made again. A new `version` of the cache's spec never waits."""
-        listed, due = self._due.get(cache, (None, now))
-        return max(0, due - now) if listed == version else 0
-
-    def record(self, cache: Key, version: object, size: int, now: float) -> None:
-        self._due[cache] = version, now + size / _PODS_PER_SECOND
-
-    def forget(self, cache: Key) -> None:
-        self._due.pop(cache, None)

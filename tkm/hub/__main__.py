@@ -11,36 +11,54 @@ from yarl import URL
 
 from tkm._common.certificates import KeyPair, issue
 from tkm._common.errors import TkmError
-from tkm._config import cache_table
+from tkm._config import cache_table, registry_clients
 from tkm._daemon.flags import PATH, command, flag, switch
 from tkm._daemon.run import Daemon, run
 from tkm.api.delivery import Hub
+from tkm.api.learning import LearningStatus
 from tkm.api.learning import TritonKernelCacheLearning as Learning
-from tkm.hub.auth import Agents
+from tkm.api.node_access import TritonKernelCacheNodeAccess as NodeAccess
+from tkm.hub.auth import Callers
+from tkm.hub.export import Exports
 from tkm.hub.publisher import Publisher
 from tkm.hub.server import Server
 from tkm.hub.stores import Stores
+from tkm.learned.registry import USUAL_LOGIN_FILE, LearningRegistry
 from tkm.runtime import Manager
 
 
 async def _serve(daemon: Daemon) -> None:
-    flags, stores = daemon.flags, Stores(daemon.flags.data_dir)
-    try:
-        authority = stores.authority()
-    except OSError as error:
-        raise TkmError(f"cannot use {flags.data_dir} ({error.strerror}): name another --data-dir") from None
-    address = URL.build(scheme="tls", host=flags.host, port=flags.port).raw_authority
-    hub = Hub(address=address, ca=authority.certificate.decode())
-    publisher = Publisher(stores, hub, flags.pod_name, flags.durable, cache_table(daemon.config.caches))
+    async with registry_clients(daemon.config)() as registries:
+        repository = daemon.config.learning.repository
+        registry = LearningRegistry(registries, repository, daemon.flags.learning_login) if repository else None
+        try:
+            stores = Stores(daemon.flags.data_dir, registry)
+        except OSError as error:
+            raise TkmError(f"cannot use {daemon.flags.data_dir} ({error.strerror}): name another --data-dir") from None
+        await _serve_from(stores, daemon)
+
+
+async def _serve_from(stores: Stores, daemon: Daemon) -> None:
+    flags, config, authority = daemon.flags, daemon.config, issue("tkm hub CA")
     manager = Manager(daemon.client, probes=daemon.probes, metrics=daemon.metrics, registry=daemon.registry, grace=5)
+    learnings, access = manager.informer(Learning), manager.informer(NodeAccess)
+    address = URL.build(scheme="tls", host=flags.host, port=flags.port).raw_authority
+    blank = LearningStatus(
+        cache_uid="",
+        hub=Hub(address=address, ca=authority.certificate.decode()),
+        pod=flags.pod_name,
+        durable=flags.durable,
+        repository=stores.registry.name if stores.registry else None,
+    )
+    exports = Exports(cache_table(config.caches))
+    publisher = Publisher(stores, exports, blank, config.learning.namespace_size, lambda: len(access.store.list()))
     manager.add(publisher.controller)
-    learnings = manager.informer(Learning)
     accounts = (
         f"system:serviceaccount:{daemon.namespace}:{name}" for name in (flags.agent_account, flags.operator_account)
     )
-    agents = Agents(daemon.client, *accounts)
+    callers = Callers(daemon.client, *accounts)
     runner = web.AppRunner(
-        Server(learnings, stores, agents, publisher.changed.fire, daemon.registry).app,
+        Server(learnings, access, stores, exports, callers, publisher.changed.fire, daemon.registry).app,
         access_log=None,
         shutdown_timeout=5,
     )
@@ -75,6 +93,12 @@ main = command(
     [
         flag("--data-dir", "The directory where learned entries are stored.", "/var/lib/tkm-hub", type=PATH),
         switch("--durable", "Report that the data directory outlives this process's pod.", "false"),
+        flag(
+            "--learning-login",
+            "A Docker config that may push to learning.repository.",
+            str(USUAL_LOGIN_FILE),
+            type=PATH,
+        ),
         flag("--host", "The address to listen on, which agents must be able to reach.", "127.0.0.1"),
         flag("--port", "The port to listen on.", "8444", type=int),
         flag("--pod-name", "This pod's name, by which the operator tells whether the hub is ready."),

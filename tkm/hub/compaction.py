@@ -6,10 +6,14 @@ from typing import NamedTuple
 
 from tkm.api.hub import Partition
 from tkm.caches.learnable import denials_of
-from tkm.hub.records import EntryRecord, SegmentRecord, Usage
+from tkm.caches.origins import Origin
+from tkm.learned.image import SegmentRecord
+from tkm.learned.usage import Usage
 
 MAX_SEGMENTS, MAX_PARTITIONS, MAX_ENTRIES = 8, 256, 100_000
 _MOST_SPARE_SEGMENTS = 32
+_FULL_BYTES, _FULL_SHARE, _FULL_ENTRIES = 32 << 20, 1 / 128, 1000
+"""A segment of this size is merged no further, so that neither a merge nor a node's next pull grows with the cache."""
 _KEPT_SHARE = 0.9
 """A full cache drops more than it must, so that it does not rewrite a large segment for every new entry."""
 
@@ -31,12 +35,17 @@ def plan(records: Mapping[str, SegmentRecord], usage: Usage, bounds: Bounds) -> 
     kept = _entries_to_keep(records, usage, bounds)
     sizes = {name: sum(records[name].entries[key].size for key in keys) for name, keys in kept.items()}
     groups = defaultdict[Partition, list[list[str]]](list)
-    for name in (name for name in sorted(records) if kept[name]):
-        groups[records[name].partition].append([name])
+    full_bytes = max(_FULL_BYTES, bounds.max_bytes * _FULL_SHARE)
 
     def size_of(group: list[str]) -> int:
         return sum(sizes[name] for name in group)
 
+    def is_full(group: list[str]) -> bool:
+        return size_of(group) >= full_bytes or sum(len(kept[name]) for name in group) >= _FULL_ENTRIES
+
+    full = list[list[str]]()
+    for name in sorted(records):
+        (groups[records[name].partition] if kept[name] and not is_full([name]) else full).append([name])
     # With only one segment for a partition, each new entry would rewrite all of that partition.
     limit = max(MAX_SEGMENTS, len(groups) + min(len(groups), _MOST_SPARE_SEGMENTS))
     while (count := sum(map(len, groups.values()))) > limit:
@@ -44,11 +53,11 @@ def plan(records: Mapping[str, SegmentRecord], usage: Usage, bounds: Bounds) -> 
         crowded.sort(key=size_of, reverse=True)
         merged = crowded.pop() + crowded.pop()
         # Taking in the segments of a similar size too leaves room for new ones, so large ones are seldom rewritten.
-        while crowded and count == limit + 1 and size_of(crowded[-1]) <= 2 * size_of(merged):
+        while crowded and count == limit + 1 and size_of(crowded[-1]) <= 2 * size_of(merged) and not is_full(merged):
             merged += crowded.pop()
-        crowded.append(merged)
+        (full if is_full(merged) else crowded).append(merged)
 
-    every_group = [*(group for some in groups.values() for group in some), *([name] for name in kept if not kept[name])]
+    every_group = [*(group for some in groups.values() for group in some), *full]
     return [
         Rewrite({name: kept[name] for name in group})
         for group in every_group
@@ -58,16 +67,15 @@ def plan(records: Mapping[str, SegmentRecord], usage: Usage, bounds: Bounds) -> 
 
 def current_entries(
     records: Mapping[str, SegmentRecord], usage: Usage
-) -> dict[tuple[Partition, str], tuple[str, EntryRecord]]:
+) -> dict[Partition, dict[str, tuple[str, Origin]]]:
     """Returns the newest version of each entry, with the name of its record."""
-    current: dict[tuple[Partition, str], tuple[str, EntryRecord]] = {}
+    current = defaultdict[Partition, dict[str, tuple[str, Origin]]](dict)
     for name, record in records.items():
+        own = current[record.partition]
         for key, entry in record.entries.items():
-            known = current.get((record.partition, key))
-            if not (known and known[1].learned_at >= entry.learned_at) and not usage.was_replaced(
-                record.partition, entry
-            ):
-                current[record.partition, key] = name, entry
+            is_newest = key not in own or own[key][1].learned_at < entry.learned_at
+            if is_newest and not usage.was_replaced(record.partition, entry):
+                own[key] = name, entry
     return current
 
 
@@ -77,7 +85,8 @@ def _entries_to_keep(records: Mapping[str, SegmentRecord], usage: Usage, bounds:
     newest_first = sorted(
         (
             (used_at, key, entry.size, name)
-            for (partition, key), (name, entry) in current_entries(records, usage).items()
+            for partition, some in current_entries(records, usage).items()
+            for key, (name, entry) in some.items()
             if (used_at := usage.last_use(partition, key, entry))[0] >= expired_before
             and entry.size <= max_bytes
             and not denials_of(key, deny)

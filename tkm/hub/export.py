@@ -1,92 +1,104 @@
-"""Combines a cache's segments into one ordinary cache image, which the operator pushes to `learn.output`."""
+"""Flattens one workload's segments into an ordinary cache image, which the operator pushes to `learn.output`."""
 
 import asyncio
 import contextlib
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
-from tkm.api.hub import Source as TaughtBy
+from tkm._common.files import remove_tree
+from tkm._common.rates import TokenBucket
+from tkm.api.hub import Partition
+from tkm.api.learning import LearningSpec
 from tkm.caches.kind import BadCache
 from tkm.caches.kinds import CacheTable
 from tkm.caches.known import HEADERS
-from tkm.caches.learnable import WORKLOAD_SCOPES
 from tkm.caches.local import LocalTree, Source, read_trees
 from tkm.caches.targets import Target, cpu_target
-from tkm.hub.records import SegmentRecord
+from tkm.hub.places import InDirectory
 from tkm.hub.store import CacheStore
+from tkm.images.fetch import Fetcher
 from tkm.images.push import Packing, push_index, push_trees
+from tkm.learned.choice import latest_workloads, segments_for
+from tkm.learned.image import SegmentRecord
+
+_NEVER = float("inf")
 
 
-class Export(NamedTuple):
-    digest: str
-    blobs: tuple[str, ...]
-    of_segments: frozenset[str]
+@dataclass
+class _Export:
+    pacing: TokenBucket = field(default_factory=lambda: TokenBucket(per_second=1 / 300, burst=3))
+    digest: str | None = None
+    entries: set[tuple[Partition, str, str]] = field(default_factory=set)
+    places: list[InDirectory] = field(default_factory=list)
+    """The last two, since the operator may still be copying the earlier one."""
 
 
-async def export(store: CacheStore, records: list[SegmentRecord], table: CacheTable) -> Export:
-    """With nothing to export, the image is empty, so that its tag stops serving what was withdrawn."""
-    segments = frozenset(record.segment.digest for record in records)
-    async with store.scratch() as scratch:
-        trees = await asyncio.to_thread(_unpack, store, records, scratch, table)
-        packed = [(await push_trees(store.layout, [tree], Packing(built_for=image)))[0] for tree, image in trees]
-    seconds = {key: entry.origin.seconds for record in records for key, entry in record.entries.items()}
-    for number, ((local, _), each) in enumerate(zip(trees, packed, strict=True)):
-        total = sum(
-            seconds.get(entry.files[0].partition("/")[0], 0) for entry in local.entries if entry.role == "kernel"
-        )
-        packed[number] = replace(each, tree=replace(each.tree, kernel_milliseconds=round(total * 1000) or None))
-    index = await push_index(store.layout, packed)
-    blobs = [index.digest, *(digest for each in packed for digest in each.digests)]
-    for child in index.parsed.manifests or ():
-        config = (await store.layout.manifest(child.digest)).parsed.config
-        blobs += [child.digest, *([config.digest] if config else [])]
-    return Export(index.digest, tuple(blobs), segments)
+class Exports:
+    def __init__(self, table: CacheTable) -> None:
+        self._table = table
+        self._exports = defaultdict[str, _Export](_Export)
 
+    def places_of(self, spec: LearningSpec) -> list[InDirectory]:
+        return self._exports[spec.store_name].places if spec.store_name in self._exports else []
 
-def _unpack(
-    store: CacheStore, records: list[SegmentRecord], scratch: Path, table: CacheTable
-) -> list[tuple[LocalTree, str | None]]:
-    """Returns each tree with the image that compiled it.
+    def forget_all_but(self, names: Collection[str]) -> None:
+        for name in self._exports.keys() - names:
+            del self._exports[name]
 
-    An image has one variant for each tree and target, so each target gets the workload that taught most recently.
-    """
-    oldest_first = sorted(records, key=lambda record: max(entry.learned_at for entry in record.entries.values()))
-    newest = {record.partition.target: record.source for record in oldest_first}
-    environments = dict[tuple[str, Target, str | None], str | None]()
-    for record in (each for each in oldest_first if _is_for(each, newest[each.partition.target])):
-        environments[_slot(record)] = record.partition.environment
-    groups = defaultdict[tuple[str, Target], list[SegmentRecord]](list)
-    for record in oldest_first:
-        if environments.get(_slot(record), "") == record.partition.environment:
+    async def update(self, spec: LearningSpec, store: CacheStore) -> tuple[str | None, float]:
+        """Returns the digest of the latest export, and the seconds until one that is needed may be made."""
+        if not spec.export:
+            for place in self._exports.pop(spec.store_name, _Export()).places:
+                await place.remove()
+            return None, _NEVER
+        last, records = self._exports[spec.store_name], segments_for(store.stored, latest_workloads(store.stored))
+        entries = {(each.partition, key, entry.version) for each in records for key, entry in each.entries.items()}
+        # A hub that has only just lost its data has withdrawn nothing.
+        if (last.digest and entries == last.entries) or (store.lost and not entries):
+            return last.digest, _NEVER
+        # Code that was withdrawn or replaced must not be served for another five minutes.
+        if last.digest and last.entries <= entries and (wait := last.pacing.take()):
+            return last.digest, wait
+        place, unpacked = InDirectory(store.new_file()), store.new_file()
+        try:
+            last.digest, last.entries = await self._write(store, records, unpacked, place), entries
+        except BaseException:
+            await place.remove()
+            raise
+        finally:
+            await asyncio.to_thread(remove_tree, unpacked)
+        last.places.append(place)
+        if len(last.places) > 2:
+            await last.places.pop(0).remove()
+        return last.digest, _NEVER
+
+    async def _write(self, store: CacheStore, records: list[SegmentRecord], scratch: Path, place: InDirectory) -> str:
+        """With nothing to export, the image is empty, so that its tag stops serving what was withdrawn."""
+        groups = defaultdict[tuple[str, Target], list[SegmentRecord]](list)
+        for record in records:
             groups[record.partition.tree, record.partition.target].append(record)
-    trees = dict[tuple[str, Target], tuple[LocalTree, str | None]]()
-    for number, ((name, target), group) in enumerate(groups.items()):
-        for record in group:
-            store.unpack(record, scratch / str(number))
-        tree, taught = group[-1].segment.variant.tree, group[-1].source
-        source = Source(name, table.kind_of(name), tree.env, scratch / str(number), taught.location if taught else None)
-        with contextlib.suppress(BadCache):  # For example, it has only Triton's launchers and no kernel.
-            trees |= {(name, each.target): (each, tree.built_for) for each in _read(source, target)}
-    return list(trees.values())
+        fetcher, layout, packed = Fetcher(await store.place.open()), await place.open(), {}
+        for number, ((name, target), group) in enumerate(groups.items()):
+            tree, taught = group[-1].tree.tree, group[-1].source
+            location = taught.location if taught else None
+            source = Source(name, self._table.kind_of(name), tree.env, scratch / str(number), location)
+            source.root.mkdir(parents=True)
+            layers = tuple(layer for record in group for layer in record.files.layers)
+            await fetcher.fetch(replace(group[-1].files, layers=layers, tree=replace(tree, kind="opaque")), source.root)
+            seconds = {key: entry.seconds for record in group for key, entry in record.entries.items()}
+            for local in await asyncio.to_thread(_read, source, target):
+                (each,) = await push_trees(layout, [local], Packing(built_for=tree.built_for))
+                kernels = (entry.files[0].partition("/")[0] for entry in local.entries if entry.role == "kernel")
+                milliseconds = round(1000 * sum(seconds.get(key, 0) for key in kernels)) or None
+                packed[name, local.target] = replace(each, tree=replace(each.tree, kernel_milliseconds=milliseconds))
+        return (await push_index(layout, list(packed.values()))).digest
 
 
 def _read(source: Source, target: Target) -> list[LocalTree]:
     if source.name == HEADERS:  # A push refuses a cache that has only these.
         return [LocalTree(source, cpu_target(target.cpu_arch or target.arch), source.kind.scan(source.root).entries)]
-    return read_trees([source], [], target)
-
-
-def _is_for(record: SegmentRecord, workload: TaughtBy | None) -> bool:
-    if record.source is None or workload is None:
-        return record.source is workload
-    if record.partition.scope in WORKLOAD_SCOPES:
-        return record.source.workload == workload.workload
-    return record.source.image.rpartition("@")[2] == workload.image.rpartition("@")[2] and (
-        record.source.factors.get("code") == workload.factors.get("code")
-    )
-
-
-def _slot(record: SegmentRecord) -> tuple[str, Target, str | None]:
-    return record.partition.tree, record.partition.target, record.partition.scope
+    with contextlib.suppress(BadCache):  # For example, it has only Triton's launchers and no kernel.
+        return read_trees([source], [], target)
+    return []

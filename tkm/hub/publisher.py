@@ -1,146 +1,162 @@
-"""Merges each cache's segments, and lists them in its TritonKernelCacheLearning for the operator."""
+"""Commits each cache's image, and lists its segments in its TritonKernelCacheLearning for the operator."""
 
 import asyncio
+import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tkm._common.errors import TkmError
 from tkm._common.rates import TokenBucket
-from tkm.api.delivery import Hub, Segment
-from tkm.api.hub import Partition
 from tkm.api.learning import LearningSpec, LearningStatus
 from tkm.api.learning import TritonKernelCacheLearning as Learning
-from tkm.caches.kinds import CacheTable
 from tkm.caches.learnable import WORKLOAD_SCOPES, denials_of
-from tkm.hub import compaction
-from tkm.hub.export import Export, export
-from tkm.hub.records import SegmentRecord
+from tkm.hub import compaction, shares
+from tkm.hub.export import Exports
 from tkm.hub.store import CacheStore
 from tkm.hub.stores import Stores
 from tkm.kube import Key
-from tkm.runtime import Backoff, Context, Controller, Requeue, Trigger
+from tkm.learned.image import SegmentRecord
+from tkm.runtime import Backoff, Context, Controller, Requeue, Trigger, generation_changed
 
-_BATCH_SECONDS, _LONGEST_PAUSE = 1.0, 600.0
+_BATCH_SECONDS, _RETRY_SECONDS, _LONGEST_PAUSE = 1.0, 10.0, 600.0
 _RANK_SECONDS = 30
 """What a gang's ranks teach is published once nothing new has come for this long, so that the next gang gets it all."""
 _NODES_PER_TOKEN = 500
+_SECONDS_TO_HEAR_OF_USE = 60
+"""A hub that has just started expires nothing, because the agents have yet to say what their pods use."""
+_DISK_SHARE = 0.7
+"""The rest of the disk is for uploads, merges and replaced segments."""
 
 
 @dataclass
 class _Pacing:
     publications: TokenBucket = field(default_factory=lambda: TokenBucket(per_second=1 / 60, burst=30))
     """Every list of segments is sent to every node, so in a large fleet steady learning is published once a minute."""
-    exports: TokenBucket = field(default_factory=lambda: TokenBucket(per_second=1 / 300, burst=3))
-    exported: Export | None = None
-    exported_entries: set[tuple[Partition, str, str]] = field(default_factory=set)
+    room: int | None = None
 
 
 class Publisher:
-    def __init__(self, stores: Stores, hub: Hub, pod: str | None, durable: bool, table: CacheTable) -> None:
-        self._table = table
-        self._stores, self._hub, self._pod, self._durable = stores, hub, pod, durable
+    def __init__(
+        self, stores: Stores, exports: Exports, blank: LearningStatus, namespace_bytes: int, nodes: Callable[[], int]
+    ) -> None:
+        """`blank` has the fields that describe the hub. `nodes` counts the nodes that take part in learning."""
+        self._stores, self._exports, self._blank = stores, exports, blank
+        self._namespace_bytes, self._nodes = namespace_bytes, nodes
         self._pacing: dict[Key, _Pacing] = {}
+        self._sizes: dict[Key, shares.Size] = {}
         self.changed = Trigger()
         self.controller = Controller(
-            Learning, self._reconcile, name="hub", gone=self._gone, workers=2, backoff=Backoff(1, 60)
+            Learning,
+            self._reconcile,
+            name="hub",
+            gone=self._gone,
+            workers=2,
+            when=generation_changed,
+            backoff=Backoff(1, 60),
         ).triggered_by(self.changed, delay=_BATCH_SECONDS)
 
     async def _reconcile(self, learning: Learning, ctx: Context) -> Requeue | None:
-        if learning.spec.is_paused:
+        spec, listed = learning.spec, learning.current
+        if spec.is_paused:
             return None
-        spec, store = learning.spec, await self._stores.of(learning.spec)
-        listed = learning.status and learning.status.if_current(spec.cache.uid, spec.epoch)
         if not listed:
             await self._gone(learning.key, ctx)
         pacing = self._pacing.setdefault(learning.key, _Pacing())
-        await store.drop_damaged_segments()
-        segments = listed.segments if listed and listed.hub.ca == self._hub.ca else ()
-        ready, pause = _ready_to_publish(store.records, segments)
-        has_news = listed and listed.hub == self._hub and _segments(ready) != segments
-        if has_news and (wait := pacing.publications.take(min(len(spec.readers) / _NODES_PER_TOKEN, 1))):
-            return Requeue(after=wait)
+        status = self._blank.model_copy(update={"cache_uid": spec.cache.uid, "epoch": spec.epoch})
         try:
-            segments = _segments(ready := await _compact(store, ready, spec))
-            if spec.export:
-                pause = min(pause, await _export_if_due(store, ready, pacing, self._table))
-            store.sweep(0 if store.problem else spec.max_bytes, pacing.exported.blobs if pacing.exported else ())
-            if store.problem and store.has_room():
-                store.problem = None
+            store = await self._stores.of(learning)
+            await store.drop_damaged_segments()
+            ready, pause = _ready_to_publish(store.records)
+            has_news = listed and listed.hub == status.hub and not all(each.manifest for each in ready.values())
+            if has_news and (wait := pacing.publications.take(min(self._nodes() / _NODES_PER_TOKEN, 1))):
+                return Requeue(after=wait)
+            await self._commit(store, ready, learning, pacing)
+            status = _filled_in(status, store, spec).model_copy(update={"room": pacing.room})
+            exported, wait = await self._exports.update(spec, store)
+            status, pause = status.model_copy(update={"exported": exported}), min(pause, wait)
         except (OSError, TkmError) as error:
-            store.problem, pause = f"the hub cannot merge segments: {getattr(error, 'strerror', None) or error}", 10
-            store.sweep(0, pacing.exported.blobs if pacing.exported else ())
-        status = LearningStatus(
-            cache_uid=spec.cache.uid,
-            epoch=spec.epoch,
-            hub=self._hub,
-            pod=self._pod,
-            durable=self._durable,
-            problem=store.problem,
-            repeated_seconds=round(store.usage.repeated_seconds, 1),
-            unmatched_denials=tuple(sorted(set(spec.deny) - store.usage.matched_denials)),
-            exported=pacing.exported.digest if spec.export and pacing.exported else None,
-            segments=segments,
-        )
+            problem = f"the hub cannot store entries: {getattr(error, 'strerror', None) or error}"
+            ctx.log.warning("could not publish", error=error)
+            earlier = listed.model_copy(update={"hub": status.hub, "pod": status.pod}) if listed else status
+            status = (status if status.segments else earlier).model_copy(update={"problem": problem})
         await ctx.apply_status(learning, status)
-        return Requeue(after=min(pause, 10 if store.problem else max(spec.expire_seconds / 10, 1)))
+        return Requeue(after=_RETRY_SECONDS if status.problem else min(pause, max(spec.expire_seconds / 10, 1)))
+
+    async def _commit(
+        self, store: CacheStore, ready: dict[str, SegmentRecord], learning: Learning, pacing: _Pacing
+    ) -> None:
+        """Uploads that arrive meanwhile wait for the next round, so the image never has too many segments."""
+        spec, now, names = learning.spec, time.time(), set(ready)
+        room = self._room_for(learning, ready)
+        pacing.room = room if room < spec.max_bytes else None
+        has_heard = now - store.opened_at > min(_SECONDS_TO_HEAR_OF_USE, spec.expire_seconds)
+        bounds = compaction.Bounds(frozenset(spec.deny), room, now - spec.expire_seconds if has_heard else 0)
+        keys = (key for record in ready.values() for key in record.entries) if spec.deny else ()
+        matched = await asyncio.to_thread(lambda: {each for key in keys for each in denials_of(key, bounds.deny)})
+        store.usage.matched_denials = (store.usage.matched_denials | matched) & bounds.deny
+        if not self._stores.has_room():
+            await store.place.clean_up(store.committed, 0)
+        for rewrite in await asyncio.to_thread(compaction.plan, ready, store.usage, bounds):
+            names |= set(filter(None, [await store.rewrite(rewrite)]))
+        store.forget_old(bounds.expired_before)
+        await store.commit(names)
+        await store.place.clean_up(store.committed, room // 4 if self._stores.has_room() else 0)
+        self._room_for(learning, {each.content: each for each in store.stored})
+        if self._stores.has_room():
+            store.problem = None
+
+    def _room_for(self, learning: Learning, records: Mapping[str, SegmentRecord]) -> int:
+        """Also records the cache's size, and has the caches looked at that must make room for it."""
+        trees = [record.tree for record in records.values()]
+        self._sizes[learning.key] = shares.Size(
+            learning.spec.cache.namespace or "",
+            sum(each.tree.size for each in trees),
+            sum(each.layers[0].size for each in trees),
+        )
+        disk = 1 << 60 if self._stores.registry else shutil.disk_usage(self._stores.root).total * _DISK_SHARE
+
+        def room(key: Key) -> int:
+            others = [size for other, size in self._sizes.items() if other != key]
+            return shares.room_for(self._sizes[key], others, self._namespace_bytes, disk)
+
+        largest = {size.namespace: key for key, size in sorted(self._sizes.items(), key=lambda each: each[1].unpacked)}
+        heaviest = max(largest.values(), key=lambda key: self._sizes[key].packed)
+        for key in {heaviest, largest[self._sizes[learning.key].namespace]} - {learning.key}:
+            if self._sizes[key].unpacked > room(key):
+                self.changed.fire(key)
+        return min(room(learning.key), learning.spec.max_bytes)
 
     async def _gone(self, key: Key, ctx: Context) -> None:
         self._pacing.pop(key, None)
+        self._sizes.pop(key, None)
         await self._stores.remove_all_but(_specs(ctx))
+        self._exports.forget_all_but(self._stores.opened)
 
 
-def _ready_to_publish(
-    records: Mapping[str, SegmentRecord], listed: tuple[Segment, ...]
-) -> tuple[dict[str, SegmentRecord], float]:
-    """Leaves out what a gang has taught while its other ranks may yet follow. Also returns how long to wait."""
-    new = {
-        name: each
-        for name, each in records.items()
-        if each.source
-        and each.source.is_of_gang
-        and each.partition.scope in WORKLOAD_SCOPES
-        and each.segment not in listed
-    }
-    times = [entry.learned_at for record in new.values() if not record.replaces for entry in record.entries.values()]
-    if times and (wait := min(max(times) + _RANK_SECONDS, min(times) + 10 * _RANK_SECONDS) - time.time()) > 0:
-        return {name: each for name, each in records.items() if name not in new or each.replaces}, wait
-    return dict(records), _LONGEST_PAUSE
-
-
-async def _compact(store: CacheStore, ready: dict[str, SegmentRecord], spec: LearningSpec) -> dict[str, SegmentRecord]:
-    """Uploads that arrive during a merge wait for the next round, so the result never has too many segments."""
-    bounds = compaction.Bounds(frozenset(spec.deny), spec.max_bytes, time.time() - spec.expire_seconds)
-    keys = (key for record in ready.values() for key in record.entries) if spec.deny else ()
-    matched = await asyncio.to_thread(lambda: {each for key in keys for each in denials_of(key, bounds.deny)})
-    store.usage.matched_denials = (store.usage.matched_denials | matched) & bounds.deny
-    for rewrite in await asyncio.to_thread(compaction.plan, ready, store.usage, bounds):
-        await store.rewrite(rewrite)
-        store.problem = None
-    await store.save_usage(bounds.expired_before)
-    return {name: record for name, record in store.records.items() if name in ready or record.replaces}
-
-
-async def _export_if_due(
-    store: CacheStore, ready: Mapping[str, SegmentRecord], pacing: _Pacing, table: CacheTable
-) -> float:
-    """Returns the seconds until an export that is needed may be made."""
-    if not (pacing.exported and pacing.exported.of_segments == {each.segment.digest for each in ready.values()}):
-        entries = {
-            (each.partition, key, entry.origin.version)
-            for each in ready.values()
-            for key, entry in each.entries.items()
+def _filled_in(status: LearningStatus, store: CacheStore, spec: LearningSpec) -> LearningStatus:
+    segments = *(record.segment for record in store.stored), *store.lost.values()
+    return status.model_copy(
+        update={
+            "problem": store.problem,
+            "repeated_seconds": round(store.usage.repeated_seconds, 1),
+            "unmatched_denials": tuple(sorted(set(spec.deny) - store.usage.matched_denials)),
+            "segments": tuple(sorted(segments, key=lambda each: each.digest)),
         }
-        # Code that was withdrawn or replaced must not be served for another five minutes.
-        if pacing.exported and pacing.exported_entries <= entries and (wait := pacing.exports.take()):
-            return wait
-        pacing.exported = await export(store, list(ready.values()), table)
-        pacing.exported_entries = entries
-    return _LONGEST_PAUSE
+    )
 
 
-def _segments(records: Mapping[str, SegmentRecord]) -> tuple[Segment, ...]:
-    return tuple(sorted((record.segment for record in records.values()), key=lambda each: each.digest))
+def _ready_to_publish(records: Mapping[str, SegmentRecord]) -> tuple[dict[str, SegmentRecord], float]:
+    """Leaves out what a gang has taught while its other ranks may yet follow. Also returns how long to wait."""
+    times = {
+        name: each.learned_at
+        for name, each in records.items()
+        if not each.manifest and each.source and each.source.is_of_gang and each.partition.scope in WORKLOAD_SCOPES
+    }
+    due = min(max(times.values()) + _RANK_SECONDS, min(times.values()) + 10 * _RANK_SECONDS) if times else 0
+    if (wait := due - time.time()) > 0:
+        return {name: each for name, each in records.items() if name not in times}, wait
+    return dict(records), _LONGEST_PAUSE
 
 
 def _specs(ctx: Context) -> Iterator[LearningSpec]:

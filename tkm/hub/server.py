@@ -6,24 +6,23 @@ import errno
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter
 from pydantic import ValidationError
 
 from tkm._common.errors import TkmError
-from tkm._common.files import read_small
 from tkm._common.text import printable
 from tkm._common.threads import in_thread
 from tkm.api.hub import (
-    MAX_FILES_PER_UPLOAD,
+    DESCRIPTION_HEADER,
     MAX_UPLOAD_BYTES,
-    SIZE_HEADER,
-    UPLOAD_FILE,
     Compared,
     Comparison,
+    Grant,
     HitList,
+    Holding,
     Offer,
     Upload,
     Verdict,
@@ -31,17 +30,22 @@ from tkm.api.hub import (
 )
 from tkm.api.learning import LearningSpec
 from tkm.api.learning import TritonKernelCacheLearning as Learning
-from tkm.hub.auth import OPERATOR, Agents
+from tkm.api.node_access import TritonKernelCacheNodeAccess as NodeAccess
+from tkm.caches.origins import MOST_ORIGINS_BYTES
+from tkm.hub.auth import Caller, Callers
+from tkm.hub.export import Exports
 from tkm.hub.gangs import Gangs
+from tkm.hub.places import InDirectory
 from tkm.hub.store import CacheStore
 from tkm.hub.stores import Stores
 from tkm.informers import Change, Informer
 from tkm.kube import Key, Model
+from tkm.learned import layers
 from tkm.oci.limits import Limits
-from tkm.oci.manifests import RawManifest
 from tkm.oci.reference import DIGEST
-from tkm.oci.unpack import Unpacker
 
+_Role = Literal["teachers", "readers", "users"]
+"""Teachers and readers are nodes. Users are all who may download."""
 M = TypeVar("M", bound=Model)
 
 _UPLOADS_AT_ONCE, _MOST_WAITING_UPLOADS, _MOST_UNMERGED_SEGMENTS = 4, 64, 2000
@@ -54,52 +58,79 @@ class Server:
     def __init__(
         self,
         learnings: Informer[Learning],
+        access: Informer[NodeAccess],
         stores: Stores,
-        agents: Agents,
+        exports: Exports,
+        callers: Callers,
         changed: Callable[[Key], None],
         registry: CollectorRegistry,
     ) -> None:
-        self._stores, self._agents, self._changed = stores, agents, changed
+        self._access, self._stores, self._exports = access.store, stores, exports
+        self._callers, self._changed = callers, changed
         self._gangs, self._reserved_bytes = Gangs(), 0
         self._by_uid: dict[str, Learning] = {}
-        self._spec_changed = asyncio.Event()
+        self._rights_changed = asyncio.Event()
         self._slots, self._uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE), 0
         self._learned = Counter("tkm_hub_learned_entries", "Entries that the hub has accepted.", registry=registry)
         learnings.subscribe(self._on_change)
-        self.app = web.Application(client_max_size=8 << 20)
+        access.subscribe(lambda _: self._wake_waiting_requests())
+        self.app = web.Application(client_max_size=8 << 20, handler_args={"read_bufsize": 1 << 20})
         self.app.router.add_post("/v1/{cache}/offers", self._offer)
         self.app.router.add_post("/v1/{cache}/entries", self._upload)
+        self.app.router.add_post("/v1/{cache}/holdings", self._holding)
         self.app.router.add_post("/v1/{cache}/hits", self._hits)
         self.app.router.add_post("/v1/{cache}/comparisons", self._compare)
         self.app.router.add_post("/v1/{cache}/votes", self._vote)
-        self.app.router.add_get(f"/v2/{{cache}}/{{type:manifests|blobs}}/{{digest:{DIGEST}}}", self._download)
+        self.app.router.add_get(f"/v2/{{cache}}/{{type:manifests|blobs}}/{{digest:latest|{DIGEST}}}", self._download)
 
     def _on_change(self, change: Change[Learning]) -> None:
         if change.old:
             self._by_uid.pop(change.old.spec.cache.uid, None)
         if change.new:
             self._by_uid[change.new.spec.cache.uid] = change.new
-        self._spec_changed.set()
-        self._spec_changed = asyncio.Event()
+        self._wake_waiting_requests()
 
-    async def _authorize(self, request: web.Request, role: Literal["teachers", "readers"]) -> tuple[str, Learning]:
-        """A cache that does not exist gets the same answer as one that the node may not use."""
-        node = await self._agents.node_of(request)
+    def _wake_waiting_requests(self) -> None:
+        self._rights_changed.set()
+        self._rights_changed = asyncio.Event()
+
+    async def _authorize(self, request: web.Request, role: _Role) -> tuple[str, Learning]:
+        """A cache that does not exist gets the same answer as one that the caller may not use."""
+        caller = await self._callers.of(request)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_NEW_NODE_SECONDS):
                 while True:
                     learning = self._by_uid.get(request.match_info["cache"])
-                    if learning and _has_role(learning.spec, node, role):
+                    if learning and self._has_role(caller, learning.spec, role):
                         if learning.spec.is_paused:
                             raise web.HTTPServiceUnavailable(text="the cluster's policy has paused this cache")
-                        return node, learning
-                    await self._spec_changed.wait()
-        raise web.HTTPForbidden(text=f"{node} is not among the {role} of that cache, since no such pod has run there")
+                        return caller.node or "", learning
+                    await self._rights_changed.wait()
+        if not caller.node:
+            raise web.HTTPForbidden(text="a service account may only read, and only the caches of its namespace")
+        raise web.HTTPForbidden(text=f"{caller.node} is not among the {role} of that cache: no such pod has run there")
+
+    def _has_role(self, caller: Caller, spec: LearningSpec, role: _Role) -> bool:
+        if not caller.node:
+            return role == "users" and (caller.is_operator or caller.namespace == spec.cache.namespace)
+        rights = (access := self._access.get(Key(caller.node))) and access.spec.caches.get(spec.cache.uid)
+        if not rights or rights.epoch != spec.epoch:
+            return False
+        return role != "teachers" or not set(rights.teachers).isdisjoint(spec.service_accounts)
 
     async def _store_for(self, learning: Learning, epoch: int) -> CacheStore:
         if epoch != learning.spec.epoch:
             raise web.HTTPConflict(text=f"the cache is in epoch {learning.spec.epoch}, not {epoch}")
-        return await self._stores.of(learning.spec)
+        try:
+            return await self._stores.of(learning)
+        except (TkmError, OSError) as error:
+            raise web.HTTPServiceUnavailable(text=printable(f"the hub cannot open the cache: {error}", 500)) from None
+
+    async def _holding(self, request: web.Request) -> web.Response:
+        node, learning = await self._authorize(request, "readers")
+        held = _parsed(Holding, await request.read())
+        is_wanted = (await self._store_for(learning, held.epoch)).grant_restoration(held.content, node)
+        return web.json_response(Grant(wanted=(held.content,) if is_wanted else ()).to_json())
 
     async def _offer(self, request: web.Request) -> web.Response:
         node, learning = await self._authorize(request, "teachers")
@@ -132,26 +163,20 @@ class Server:
         return web.json_response(Verdict(is_warm=is_warm).to_json())
 
     async def _upload(self, request: web.Request) -> web.Response:
-        node, learning = await self._authorize(request, "teachers")
-        store = await self._stores.of(learning.spec)
-        if not (stated := request.headers.get(SIZE_HEADER, "")).isdecimal() or len(stated) > 20:
-            raise web.HTTPBadRequest(text=f"an upload needs the header {SIZE_HEADER}")
-        if request.content_length is None:
-            raise web.HTTPLengthRequired(text="an upload needs a Content-Length")
-        if (size := max(request.content_length, int(stated))) > MAX_UPLOAD_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MAX_UPLOAD_BYTES, size)
+        node, learning = await self._authorize(request, "readers")
+        upload, packed_bytes = await _description_in(request)
+        if not upload.restores:
+            await self._authorize(request, "teachers")
+        store = await self._store_for(learning, upload.epoch)
         if self._uploads >= _MOST_WAITING_UPLOADS or len(store.records) >= _MOST_UNMERGED_SEGMENTS:
             raise web.HTTPTooManyRequests(text="the hub is behind with its uploads", headers={"Retry-After": "5"})
         self._uploads += 1
-        self._reserved_bytes += (needed := size + 3 * request.content_length)
+        self._reserved_bytes += 3 * packed_bytes
         try:
-            async with self._slots, store.scratch() as scratch:
-                if not store.has_room(self._reserved_bytes):
+            async with self._slots:
+                if not self._stores.has_room(self._reserved_bytes):
                     raise OSError(errno.ENOSPC, "its disk is nearly full")
-                root, upload = await _receive(request, scratch, size)
-                await self._store_for(learning, upload.epoch)
-                added = await store.add(upload.partition, upload.source, root, learning.spec.deny, node)
-            store.problem = None
+                added = await _receive(request, upload, store, learning.spec, node)
         except TkmError as error:
             raise web.HTTPBadRequest(text=printable(error, 500)) from None
         except (ConnectionError, TimeoutError):
@@ -161,50 +186,65 @@ class Server:
             raise web.HTTPInsufficientStorage(text=store.problem) from None
         finally:
             self._uploads -= 1
-            self._reserved_bytes -= needed
+            self._reserved_bytes -= 3 * packed_bytes
             self._changed(learning.key)
         self._learned.inc(added)
         return web.json_response({"added": added})
 
     async def _download(self, request: web.Request) -> web.StreamResponse:
-        _, learning = await self._authorize(request, "readers")
-        digest = request.match_info["digest"]
-        path = (await self._stores.of(learning.spec)).blob(digest)
-        if request.match_info["type"] == "blobs":
-            return web.FileResponse(path)
-        try:
-            manifest = RawManifest(await asyncio.to_thread(_read_manifest, path))
-            media_type = manifest.descriptor.media_type
-        except (OSError, TkmError):
-            raise web.HTTPNotFound(text=f"the cache has no manifest {digest}") from None
-        return web.Response(body=manifest.content, content_type=media_type, headers={"Docker-Content-Digest": digest})
+        _, learning = await self._authorize(request, "users")
+        version, own = request.match_info["digest"], (await self._store_for(learning, learning.spec.epoch)).place
+        for place in (*([own] if isinstance(own, InDirectory) else []), *self._exports.places_of(learning.spec)):
+            if request.match_info["type"] == "blobs":
+                if place.blob(version).exists():
+                    return web.FileResponse(place.blob(version))
+                continue
+            with contextlib.suppress(OSError, TkmError):
+                found = await (await place.open()).manifest(version)
+                headers = {"Docker-Content-Digest": found.digest}
+                return web.Response(body=found.content, content_type=found.descriptor.media_type, headers=headers)
+        raise web.HTTPNotFound(text=f"the cache has no {version}")
 
 
-def _has_role(spec: LearningSpec, node: str, role: Literal["teachers", "readers"]) -> bool:
-    if role == "teachers":
-        return any(node in nodes for nodes in spec.teachers.values())
-    return node == OPERATOR or node in spec.readers
-
-
-async def _receive(request: web.Request, scratch: Path, size: int) -> tuple[Path, Upload]:
-    """Unpacks the request's body below `scratch`, and returns the directory with its description."""
-    limits = Limits(files=4 * MAX_FILES_PER_UPLOAD, unpacked_bytes=size)
-    (root := scratch / "files").mkdir()
-    layer: BinaryIO = await asyncio.to_thread((scratch / "layer").open, "w+b")
-    with layer:
+async def _description_in(request: web.Request) -> tuple[Upload, int]:
+    """Reads the first part of an upload's body. Also returns the length of the rest."""
+    if not (stated := request.headers.get(DESCRIPTION_HEADER, "")).isdecimal() or len(stated) > 20:
+        raise web.HTTPBadRequest(text=f"an upload needs the header {DESCRIPTION_HEADER}")
+    if request.content_length is None:
+        raise web.HTTPLengthRequired(text="an upload needs a Content-Length")
+    if request.content_length > MAX_UPLOAD_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_UPLOAD_BYTES, request.content_length)
+    if int(stated) > (most := min(request.content_length, MOST_ORIGINS_BYTES // 8)):
+        raise web.HTTPRequestEntityTooLarge(most, int(stated))
+    try:
         async with asyncio.timeout(_UPLOAD_SECONDS):
-            async for chunk in request.content.iter_chunked(1 << 20):
-                await asyncio.to_thread(layer.write, chunk)
-        layer.seek(0)
-        await in_thread(Unpacker(root, "", limits, keep_mtimes=True).apply, layer)
-    if not (root / UPLOAD_FILE).is_file():
-        raise web.HTTPBadRequest(text=f"an upload needs the file {UPLOAD_FILE}")
-    return root, _parsed(Upload, await asyncio.to_thread(read_small, root / UPLOAD_FILE))
+            upload = _parsed(Upload, await request.content.readexactly(int(stated)))
+    except (ConnectionError, TimeoutError, asyncio.IncompleteReadError):
+        raise web.HTTPRequestTimeout(text="the upload did not arrive") from None
+    if upload.size > MAX_UPLOAD_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_UPLOAD_BYTES, upload.size)
+    return upload, request.content_length - int(stated)
 
 
-def _read_manifest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(Limits.manifest_bytes)
+async def _receive(request: web.Request, upload: Upload, store: CacheStore, spec: LearningSpec, node: str) -> int:
+    """Returns the number of new entries."""
+    piece = layers.Piece(store.new_file(), upload.origins, upload.origins)
+    try:
+        piece.layer.touch()
+        async with asyncio.timeout(_UPLOAD_SECONDS):
+            while chunk := await request.content.read(1 << 20):
+                await asyncio.to_thread(_append, piece.layer, chunk)
+        checked = await in_thread(layers.check, upload.partition.tree, piece, upload.size, Limits.files)
+        if upload.restores:
+            store.restore(upload.restores, upload.origins, *checked)
+        return 0 if upload.restores else await store.add(upload, *checked, spec.deny, node)
+    finally:
+        piece.layer.unlink(missing_ok=True)
+
+
+def _append(path: Path, chunk: bytes) -> None:
+    with path.open("ab") as file:
+        file.write(chunk)
 
 
 def _parsed(kind: type[M], text: str | bytes) -> M:

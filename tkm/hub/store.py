@@ -1,73 +1,72 @@
-"""The segments of one epoch of one cache: an OCI layout, and a record for each segment, which is written last."""
+"""One epoch of one cache: the segments of its image, and the uploads that the next commit adds to it."""
 
-import asyncio
-import contextlib
-import hashlib
 import os
-import tempfile
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
-from tkm._common.errors import TkmError
-from tkm._common.files import bytes_until_eviction, remove_tree, write_atomically
+from tkm._common.threads import in_thread
 from tkm.api.delivery import Segment
-from tkm.api.hub import GRANT_SECONDS, Grant, Offer, Partition, Source
+from tkm.api.hub import GRANT_SECONDS, Grant, Offer, Partition, Source, Upload
 from tkm.api.report import Nearest
-from tkm.caches.learnable import denials_of, files_by_key
+from tkm.caches.learnable import SNAPSHOT, denials_of
 from tkm.caches.origins import Origin
 from tkm.hub.compaction import Rewrite, current_entries
-from tkm.hub.records import EntryRecord, SegmentRecord, Usage
-from tkm.hub.segments import pack_segment, whole_entries
-from tkm.images.push import push_index
+from tkm.hub.places import Place
 from tkm.kube import Logger
-from tkm.oci.layout import Layout
-from tkm.oci.limits import Limits
-from tkm.oci.reference import Reference
-from tkm.oci.unpack import Unpacker
+from tkm.learned import image, layers
+from tkm.learned.image import SegmentRecord
+from tkm.learned.layers import Contents, Piece
+from tkm.learned.usage import Usage, slot_of
+from tkm.oci.errors import BadImage, DigestMismatch, ImageNotFound
+from tkm.oci.pack import PackedLayer
 from tkm.pods.workloads import Factors, differences
 
-_SPARE_BYTES = 1 << 30
-_REPLACED_SECONDS = 3600
-"""Agents may still ask for a replaced segment, until the operator has updated the Delivery."""
-
-_USAGE = TypeAdapter(Usage)
+_DAMAGE = BadImage, DigestMismatch, ImageNotFound
+_LOST_SECONDS, _MOST_LOST = 7 * 86400, 400
+_USAGE_SECONDS = 600
 
 _log = Logger("tkm.hub")
 
 
 class CacheStore:
-    def __init__(self, directory: Path) -> None:
-        """Loads the directory's records with blocking I/O."""
-        self.directory, self._lock = directory, asyncio.Lock()
+    def __init__(self, place: Place, scratch: Path) -> None:
+        self.place, self.scratch = place, scratch
         self.records: dict[str, SegmentRecord] = {}
-        self._current = defaultdict[Partition, dict[str, Origin]](dict)
-        self._grants: dict[tuple[Partition, str], tuple[str, float]] = {}
+        """By their content."""
+        self.lost: dict[str, Segment] = {}
+        """The segments that were published and are gone, by their content. A node may still hold them."""
+        self.usage = Usage()
         self.problem: str | None = None
         """Why the last write failed, if it did."""
-        self._verified: set[tuple[str, int, int]] = set()
-        self.usage = Usage()
-        with contextlib.suppress(OSError, ValueError):
-            self.usage = _USAGE.validate_json((directory / "usage.json").read_bytes())
-        self._saved_usage = _USAGE.dump_json(self.usage)
-        remove_tree(directory / "scratch")
-        for name in ("records", "scratch"):
-            (directory / name).mkdir(parents=True, exist_ok=True)
-        for file in (directory / "records").glob("*.json"):
-            try:
-                self._remember(file.stem, SegmentRecord.model_validate_json(file.read_bytes()))
-            except ValueError:
-                _log.warning("dropping a damaged record", file=file)
-                file.unlink()
-        self._forget([name for record in self.records.values() for name in record.replaces])
+        self.opened_at = time.time()
+        self._current = defaultdict[Partition, dict[str, Origin]](dict)
+        self._grants: dict[tuple[Partition, str], tuple[str, float]] = {}
+        self._uncommitted: dict[str, Path] = {}
+        self.committed: list[SegmentRecord] = []
+        """The segments of the image, which may include some that the next commit drops."""
+        self._saved_usage, self._usage_due = self.usage.encode(()), 0.0
+
+    async def load(self, published: Iterable[Segment] = ()) -> None:
+        if index := await self.place.index():
+            self.usage, repository = Usage.decode(image.usage_in(index)), await self.place.open()
+            for digest in image.segments_in(index):
+                try:
+                    self._remember(await image.read_segment(repository, digest))
+                except _DAMAGE as error:
+                    _log.warning("dropping a damaged segment", digest=digest, error=error)
+            self.committed, self._saved_usage = self.stored, image.usage_in(index)
+        self._note_lost(each for each in published if each.content not in self.records)
 
     @property
-    def layout(self) -> Layout:
-        return Layout(Reference("", str(self.directory / "layout")), Limits())
+    def stored(self) -> list[SegmentRecord]:
+        return [record for record in self.records.values() if record.manifest]
+
+    def new_file(self) -> Path:
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        return self.scratch / os.urandom(8).hex()
 
     def note_hits(self, keys: Iterable[str]) -> None:
         environments = {partition.environment for partition in self._current}
@@ -76,7 +75,7 @@ class CacheStore:
 
     def nearest(self, factors: Factors) -> Nearest | None:
         """Of the known workloads that differ in the fewest factors, returns the one that taught last."""
-        newest_first = sorted(self.records.values(), key=lambda record: -record.segment.learned_at)
+        newest_first = sorted(self.records.values(), key=lambda record: -record.learned_at)
         found = (
             Nearest(pod=source.pod, image=source.image, differences=tuple(differences(factors, source.factors)[:12]))
             for source in filter(None, (record.source for record in newest_first))
@@ -84,197 +83,150 @@ class CacheStore:
         )
         return min(found, key=lambda each: len(each.differences), default=None)
 
-    async def save_usage(self, expired_before: float) -> None:
-        self.usage.last_hit = {key: at for key, at in self.usage.last_hit.items() if at >= expired_before}
-        live = {f"{record.partition.tree}/{record.partition.environment}" for record in self.records.values()}
-        self.usage.replaced_until = {key: at for key, at in self.usage.replaced_until.items() if key in live}
-        if (content := _USAGE.dump_json(self.usage)) != self._saved_usage:
-            await asyncio.to_thread(write_atomically, self.directory / "usage.json", content)
-            self._saved_usage = content
-
-    def has_room(self, size: int = 0) -> bool:
-        return bytes_until_eviction(self.directory) >= _SPARE_BYTES + size
-
-    def blob(self, digest: str) -> Path:
-        return self.directory / "layout/blobs" / digest.replace(":", "/")
-
     def grant(self, offer: Offer, node: str, deny: Collection[str]) -> Grant:
         """Gives each new key to the first node that offers it, so that many replicas upload it only once."""
-        now, partition = time.monotonic(), offer.partition
+        partition = offer.partition
+        if offer.replaces_until > self.usage.replaced_until.get(slot_of(partition), 0):
+            self.usage.replaced_until[slot_of(partition)] = min(offer.replaces_until, time.time())
+            self._forget((), partition)
+        new = [key for key, origin in offer.entries.items() if self._wants(partition, key, origin, deny)]
+        wanted = [key for key in new if self._is_granted(partition, key, node)]
+        return Grant(wanted=tuple(wanted), elsewhere=len(new) - len(wanted))
+
+    def grant_restoration(self, content: str, node: str) -> bool:
+        return content in self.lost and self._is_granted(Partition.of(self.lost[content]), content, node)
+
+    def _is_granted(self, partition: Partition, key: str, node: str) -> bool:
+        now = time.monotonic()
         while self._grants and self._grants[oldest := next(iter(self._grants))][1] <= now:
             del self._grants[oldest]
-        if offer.replaces_until > self.usage.replaced_until.get(name := f"{partition.tree}/{partition.environment}", 0):
-            self.usage.replaced_until[name] = min(offer.replaces_until, time.time())
-            self._forget(())
-        new = [key for key, origin in offer.entries.items() if self._wants(partition, key, origin, deny)]
-        wanted = [
-            key for key in new if self._grants.setdefault((partition, key), (node, now + GRANT_SECONDS))[0] == node
-        ]
-        return Grant(wanted=tuple(wanted), elsewhere=len(new) - len(wanted))
+        return self._grants.setdefault((partition, key), (node, now + GRANT_SECONDS))[0] == node
 
     def _wants(self, partition: Partition, key: str, origin: Origin, deny: Collection[str]) -> bool:
         self.usage.matched_denials |= (denials := denials_of(key, deny))
-        is_stale = self.usage.was_replaced(partition, EntryRecord(0, 0, origin))
-        return not denials and not is_stale and origin.replaces(self._current.get(partition, {}).get(key))
-
-    @contextlib.asynccontextmanager
-    async def scratch(self) -> AsyncIterator[Path]:
-        directory = Path(tempfile.mkdtemp(dir=self.directory / "scratch"))
-        try:
-            yield directory
-        finally:
-            await asyncio.to_thread(remove_tree, directory)
+        is_fit = (key == SNAPSHOT) == (partition.scope == "snapshot") and not self.usage.was_replaced(partition, origin)
+        return is_fit and not denials and origin.replaces(self._current.get(partition, {}).get(key))
 
     async def add(
-        self, partition: Partition, source: Source | None, root: Path, deny: Collection[str], node: str
+        self, upload: Upload, layer: PackedLayer, contents: Contents, deny: Collection[str], node: str
     ) -> int:
-        """Stores the whole entries in `root` that the cache wants as a new segment, and returns their number."""
-        found = await asyncio.to_thread(whole_entries, partition, root)
-        async with self._lock:
-            now = time.time()
-            entries = {
-                # An origin that already names a node and a time comes from a refill.
-                key: EntryRecord(size, now, replace(each, node=each.node or node, learned_at=each.learned_at or now))
-                for key, (size, each) in found.items()
-                if self._wants(partition, key, each, deny)
-            }
-            if entries:
-                self._remember(*await self._write_segment(partition, source, root, entries, ()))
-            for key in found:
-                self._grants.pop((partition, key), None)
-        return len(entries)
+        """Takes the entries of a checked layer that the cache wants, and returns their number."""
+        partition, keys = upload.partition, set(contents.sizes)
+        # Another node's upload may arrive during a merge.
+        while (wanted := {key for key in keys if self._wants(partition, key, upload.origins[key], deny)}) < keys:
+            if not (keys := wanted):
+                return 0
+            pieces, merged = [Piece(layer.path, upload.origins, wanted)], self.new_file()
+            layer, contents = await in_thread(layers.merge, partition.tree, pieces, contents.sizes.total(), merged)
+            layer = replace(layer, path=merged.replace(pieces[0].layer))
+        now = time.time()
+        origins = {
+            # An origin that already names a node and a time comes from a segment that the node has kept.
+            key: replace(each, node=each.node or node, learned_at=min(each.learned_at or now, now))
+            for key, each in upload.origins.items()
+        }
+        self.take(image.new_record(partition, upload.source, origins, layer, contents), layer.path)
+        self.note_hits([partition.environment] if partition.environment else keys)
+        for key in keys:
+            self._grants.pop((partition, key), None)
+        return len(keys)
 
-    async def rewrite(self, rewrite: Rewrite) -> None:
-        """Only one rewrite may run at a time. Uploads continue meanwhile, since they only add newer entries."""
-        old = sorted(rewrite.kept, key=lambda name: self.records[name].segment.learned_at)
-        entries, written, newest = dict[str, EntryRecord](), None, self.records[old[-1]]
-        async with self.scratch() as root:
-            for record, keys in ((self.records[name], rewrite.kept[name]) for name in old if rewrite.kept[name]):
-                try:
-                    await asyncio.to_thread(self.unpack, record, root, keys)
-                except (TkmError, FileNotFoundError) as error:
-                    _log.warning("dropping a damaged segment", digest=record.segment.digest, error=error)
-                else:
-                    entries |= {key: record.entries[key] for key in keys}
-            if entries:
-                written = await self._write_segment(newest.partition, newest.source, root, entries, tuple(old))
-        if written:
-            self.records[written[0]] = written[1]
-        self._forget(old)
+    def restore(self, content: str, origins: Mapping[str, Origin], layer: PackedLayer, contents: Contents) -> None:
+        """Any node that reads the cache may do this, because it can send only the very entries that were lost."""
+        if lost := self.lost.get(content):
+            record = image.new_record(partition := Partition.of(lost), Source.of(lost), origins, layer, contents)
+            if record.content != content:
+                raise BadImage("the entries differ from those that the hub has lost")
+            self.take(record, layer.path)
+            self.note_hits([partition.environment or ""])  # The record of their use was lost too.
+
+    def take(self, record: SegmentRecord, layer: Path) -> None:
+        if record.entries and record.content not in self.records:
+            self._uncommitted[record.content] = layer.rename(self.new_file())
+            self._remember(record)
+
+    async def rewrite(self, rewrite: Rewrite) -> str | None:
+        """Returns the new segment's content, if any. Uploads continue meanwhile, since they only add newer entries."""
+        old = sorted((self.records[name] for name in rewrite.kept), key=lambda record: record.learned_at)
+        pieces, origins, files = list[Piece](), dict[str, Origin](), [self.new_file() for _ in range(len(old) + 1)]
+        try:
+            for record, file in zip(old, files, strict=False):
+                if (keys := rewrite.kept[record.content]) and (layer := await self._layer_of(record, file)):
+                    pieces.append(Piece(layer, record.entries, keys))
+                    origins |= {key: record.entries[key] for key in keys}
+            partition, size = old[-1].partition, sum(origin.size for origin in origins.values())
+            merged = await in_thread(layers.merge, partition.tree, pieces, size, files[-1]) if pieces else None
+            self._forget(rewrite.kept, partition)
+            if merged:
+                self.take(new := image.new_record(partition, old[-1].source, origins, *merged), files[-1])
+            return new.content if merged else None
+        finally:
+            for file in files:
+                file.unlink(missing_ok=True)
+
+    async def _layer_of(self, record: SegmentRecord, file: Path) -> Path | None:
+        if record.manifest is None:
+            return self._uncommitted[record.content]
+        try:
+            with file.open("wb") as opened:
+                await (await self.place.open()).download(record.tree.layers[0], opened)
+        except _DAMAGE as error:
+            _log.warning("dropping a damaged segment", digest=record.segment.digest, error=error)
+            self._note_lost([record.segment])
+            return None
+        return file
+
+    async def commit(self, names: Collection[str]) -> None:
+        """Makes the image consist of these segments. Only one commit or rewrite may run at a time."""
+        repository, new = await self.place.open(), list[SegmentRecord]()
+        for name in [name for name in names if name in self._uncommitted]:
+            await repository.put_blob(self.records[name].tree.layers[0], self._uncommitted[name])
+            new.append(await image.put_segment(repository, self.records[name]))
+        records = [*self.stored, *new]
+        slots = {slot_of(partition) for partition in (*self._current, *map(Partition.of, self.lost.values()))}
+        self.usage.replaced_until = {slot: at for slot, at in self.usage.replaced_until.items() if slot in slots}
+        usage = self.usage.encode({partition.environment for partition in self._current})
+        if set(records) != set(self.committed) or (usage != self._saved_usage and time.monotonic() > self._usage_due):
+            await self.place.move_tag(image.build_index(records, usage), new)
+            self.committed, self._saved_usage, self._usage_due = records, usage, time.monotonic() + _USAGE_SECONDS
+        for record in new:
+            self.records[record.content] = record
+            self._uncommitted.pop(record.content).unlink()
 
     async def drop_damaged_segments(self) -> None:
-        """Their keys can then be learned again. Only a layer that is new or has changed on disk is read."""
-        layers = {name: record.segment.variant.layers[0].digest for name, record in self.records.items()}
-        intact = await asyncio.to_thread(
-            lambda: {name: self._identity_if_intact(each) for name, each in layers.items()}
-        )
-        self._verified = set(filter(None, intact.values()))
-        if damaged := [name for name, identity in intact.items() if identity is None]:
-            _log.warning("dropping damaged segments", layers=[layers[name] for name in damaged])
-            self._forget(damaged)
+        """Their entries can then be restored, or learned again."""
+        for record in await self.place.damaged(self.stored):
+            _log.warning("dropping a damaged segment", digest=record.segment.digest)
+            self._forget([record.content], record.partition)
+            self._note_lost([record.segment])
 
-    def _identity_if_intact(self, digest: str) -> tuple[str, int, int] | None:
-        with contextlib.suppress(FileNotFoundError), self.blob(digest).open("rb") as file:
-            status = os.fstat(file.fileno())
-            identity = digest, status.st_size, status.st_mtime_ns
-            if identity in self._verified or f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}" == digest:
-                return identity
-        return None
+    def forget_old(self, expired_before: float) -> None:
+        self.usage.last_hit = {key: at for key, at in self.usage.last_hit.items() if at >= expired_before}
+        since = max(expired_before, time.time() - _LOST_SECONDS)
+        kept = sorted((each for each in self.lost.values() if (each.lost_at or 0) >= since), key=lambda s: s.learned_at)
+        self.lost = {each.content: each for each in kept[-_MOST_LOST:]}
 
-    def sweep(self, max_bytes: int, also_used: Iterable[str] = ()) -> bool:
-        """Removes the blobs of replaced segments that are old, or too many. Returns True if some are left."""
-        if self._lock.locked():  # An upload has written blobs that no record names yet.
-            return True
-        used = {self.blob(digest) for record in self.records.values() for digest in record.blobs}
-        used.update(map(self.blob, also_used))
-        unused = [(path.stat(), path) for path in self.directory.glob("layout/blobs/*/*") if path not in used]
-        kept = 0
-        for status, path in sorted(unused, key=lambda each: -each[0].st_mtime):
-            if time.time() - status.st_mtime > _REPLACED_SECONDS or kept + status.st_size > max_bytes:
-                path.unlink()
-            else:
-                kept += status.st_size
-        return kept > 0
+    def _note_lost(self, segments: Iterable[Segment]) -> None:
+        for segment in (each for each in segments if each.content):
+            self.lost[segment.content] = segment.model_copy(update={"lost_at": segment.lost_at or time.time()})
 
-    def unpack(self, record: SegmentRecord, root: Path, keys: Collection[str] | None = None) -> None:
-        """Adds the files of the segment's entries to `root`, or only those of `keys`."""
-        variant = record.segment.variant
-        with (
-            tempfile.TemporaryDirectory(dir=self.directory / "scratch") as own,
-            self.blob(variant.layers[0].digest).open("rb") as layer,
-        ):
-            (unpacker := Unpacker(Path(own), variant.prefix, Limits(), keep_mtimes=True)).apply(layer)
-            files = files_by_key(record.entries, unpacker.sizes())
-            for path in (path for key, paths in files.items() if keys is None or key in keys for path in paths):
-                # One pod may have written a file where another wrote a directory.
-                with contextlib.suppress(FileExistsError, IsADirectoryError, NotADirectoryError):
-                    (root / path).parent.mkdir(parents=True, exist_ok=True)
-                    os.replace(Path(own, path), root / path)
+    def _remember(self, record: SegmentRecord) -> None:
+        self.records[record.content] = record
+        self.lost.pop(record.content, None)
+        current = self._current[record.partition]
+        current |= {
+            key: each
+            for key, each in record.entries.items()
+            if key not in current or current[key].learned_at < each.learned_at
+        }
 
-    async def _write_segment(
-        self,
-        partition: Partition,
-        source: Source | None,
-        root: Path,
-        entries: Mapping[str, EntryRecord],
-        replaces: tuple[str, ...],
-    ) -> tuple[str, SegmentRecord]:
-        layout, origins = self.layout, {key: entry.origin for key, entry in entries.items()}
-        async with self.scratch() as scratch:
-            packed = await pack_segment(layout, partition, source, root, origins, scratch / "layer")
-        index = await push_index(layout, [packed])
-        (child,) = index.parsed.manifests or ()
-        config = (await layout.manifest(child.digest)).parsed.config
-        assert config is not None
-        record = SegmentRecord(
-            segment=Segment(
-                digest=index.digest,
-                variant=packed.variant,
-                environment=partition.environment,
-                scope=partition.scope,
-                expected_for=source.expected_for if source else None,
-                workload=source.workload if source else None,
-                location=source.location if source else "",
-                learned_at=max(origin.learned_at for origin in origins.values()),
-                entries=len(entries),
-            ),
-            partition=partition,
-            blobs=(index.digest, child.digest, config.digest, *packed.digests),
-            entries=entries,
-            source=source,
-            replaces=replaces,
-        )
-        await asyncio.to_thread(self._save, name := os.urandom(8).hex(), record)
-        return name, record
-
-    def _save(self, name: str, record: SegmentRecord) -> None:
-        """Syncs the blobs before their record, because an agent forgets an entry soon after the hub has accepted it."""
-        blobs, file = [self.blob(digest) for digest in record.blobs], self.directory / f"records/{name}.json"
-        _sync(*blobs, blobs[0].parent)
-        write_atomically(draft := file.with_suffix(".draft"), record.model_dump_json().encode())
-        _sync(draft)
-        _sync(draft.replace(file).parent)
-
-    def _remember(self, name: str, record: SegmentRecord) -> None:
-        self.records[name] = record
-        self._current[record.partition].update({key: entry.origin for key, entry in record.entries.items()})
-
-    def _forget(self, names: Iterable[str]) -> None:
+    def _forget(self, names: Iterable[str], partition: Partition) -> None:
         for name in names:
-            if record := self.records.pop(name, None):
-                (self.directory / f"records/{name}.json").unlink(missing_ok=True)
-                for digest in record.blobs:
-                    with contextlib.suppress(FileNotFoundError):
-                        os.utime(self.blob(digest))  # `sweep` counts from this time.
-        self._current.clear()
-        for (partition, key), (_, entry) in current_entries(self.records, self.usage).items():
-            self._current[partition][key] = entry.origin
-
-
-def _sync(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+            del self.records[name]
+            if file := self._uncommitted.pop(name, None):
+                file.unlink()
+        own = {name: record for name, record in self.records.items() if record.partition == partition}
+        self._current.pop(partition, None)
+        if own:
+            current = current_entries(own, self.usage).get(partition, {})
+            self._current[partition] = {key: entry for key, (_, entry) in current.items()}

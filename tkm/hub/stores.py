@@ -1,44 +1,65 @@
-"""The hub's data directory: its certificate authority, and a store for each learning cache."""
+"""Opens the store of each learning cache, in the hub's data directory or in `learning.repository`."""
 
 import asyncio
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
-from tkm._common.certificates import KeyPair, issue
-from tkm._common.files import remove_tree
+from tkm._common.errors import TkmError
+from tkm._common.files import bytes_until_eviction, remove_tree
 from tkm.api.learning import LearningSpec
+from tkm.api.learning import TritonKernelCacheLearning as Learning
+from tkm.hub.migration import move_from_directory
+from tkm.hub.places import InDirectory, InRegistry, Place
 from tkm.hub.store import CacheStore
+from tkm.kube import Logger
+from tkm.learned.registry import LearningRegistry
+
+_SPARE_BYTES = 1 << 30
+
+_log = Logger("tkm.hub")
 
 
 class Stores:
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._open: dict[str, CacheStore] = {}
+    def __init__(self, root: Path, registry: LearningRegistry | None) -> None:
+        """This does blocking I/O."""
+        self.root, self.registry = root, registry
+        self.opened: dict[str, CacheStore] = {}
         self._lock = asyncio.Lock()
+        remove_tree(root / "scratch")
+        (root / "scratch").mkdir(parents=True)
 
-    def authority(self) -> KeyPair:
-        """Returns the CA, which lasts as long as the data. Agents refill the hub when they see a new one."""
-        directory = self._root / "authority"
-        if not directory.exists():
-            issue("tkm hub CA").write(self._root / "authority.draft").rename(directory)
-        return KeyPair((directory / "tls.crt").read_bytes(), (directory / "tls.key").read_bytes())
+    def has_room(self, size: int = 0) -> bool:
+        return bytes_until_eviction(self.root) >= _SPARE_BYTES + size
 
-    async def of(self, spec: LearningSpec) -> CacheStore:
-        if (name := _name_of(spec)) not in self._open:
+    async def of(self, learning: Learning) -> CacheStore:
+        if (name := learning.spec.store_name) not in self.opened:
             async with self._lock:
-                if name not in self._open:
-                    self._open[name] = await asyncio.to_thread(CacheStore, self._root / "caches" / name)
-        return self._open[name]
+                if name not in self.opened:
+                    store, status = CacheStore(self._place_of(name), self.root / "scratch" / name), learning.current
+                    await store.load(status.segments if status else ())
+                    await move_from_directory(self.root / "caches" / name, store)
+                    self.opened[name] = store
+        return self.opened[name]
+
+    def _place_of(self, name: str) -> Place:
+        if self.registry:
+            return InRegistry(partial(self.registry.open, name))
+        return InDirectory(self.root / "caches" / name / "image")
 
     async def remove_all_but(self, wanted: Iterable[LearningSpec]) -> None:
-        """Removes the stores of deleted caches and of earlier epochs."""
+        """Removes the stores of deleted caches and of earlier epochs.
+
+        In a registry, it removes only those that this process has opened, because another cluster may share it.
+        """
         async with self._lock:
-            names = set(map(_name_of, wanted))
-            for directory in await asyncio.to_thread(list, self._root.glob("caches/*")):
-                if directory.name not in names:
-                    self._open.pop(directory.name, None)
-                    await asyncio.to_thread(remove_tree, directory)
-
-
-def _name_of(spec: LearningSpec) -> str:
-    return f"{spec.cache.uid}.{spec.epoch}"
+            names = {spec.store_name for spec in wanted}
+            on_disk = await asyncio.to_thread(list, self.root.glob("caches/*"))
+            for name in {*self.opened, *(directory.name for directory in on_disk)} - names:
+                try:
+                    if store := self.opened.pop(name, None):
+                        await store.place.remove()
+                except TkmError as error:
+                    _log.warning("could not delete the image of a deleted cache", tag=name, error=error)
+                for parent in ("caches", "scratch"):
+                    await asyncio.to_thread(remove_tree, self.root / parent / name)

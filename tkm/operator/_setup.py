@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from tkm import __version__
+from tkm._common.durations import seconds
 from tkm._config import Config, registry_clients
 from tkm._hub_client import USUAL_TOKEN_FILE
 from tkm.api import TritonKernelCache, TritonKernelCacheCluster
@@ -19,7 +20,10 @@ from tkm.controllers.cache.usage import PartialReport, UsageTally
 from tkm.controllers.learning.controller import learning_controller
 from tkm.controllers.learning.decisions import LearningPolicy
 from tkm.controllers.learning.exporter import Exporter
+from tkm.controllers.learning.hub_volume import hub_volume_controller, hub_volume_webhook
 from tkm.controllers.learning.new_caches import cache_creating_controller
+from tkm.controllers.learning.node_access import node_access_controller
+from tkm.controllers.learning.unused_caches import unused_cache_controller
 from tkm.controllers.metrics import OperatorMetrics
 from tkm.controllers.nodes import Fleet, NodesWithoutAgent, heartbeat_controller, node_status_controller
 from tkm.operator._advice import Adviser
@@ -72,7 +76,10 @@ def add_controllers(
         manager.add_task(resolver.run)
         manager.add(cache_controller(kind, resolver, secrets, fleet, learning, exporter, ledger, usage))
     manager.add(learning_controller(learning))
+    manager.add(node_access_controller())
     manager.add(cache_creating_controller(learning))
+    manager.add(unused_cache_controller(seconds(config.learning.remove_unused_after)))
+    manager.add(hub_volume_controller(config, namespace))
     manager.add(revision_tag_controller(registries, secrets, config.registries.tag_revisions_in))
     manager.add(build_controller(config, Helper.like_this_process(helper_image, config)))
     manager.add(node_status_controller())
@@ -91,10 +98,12 @@ def add_injection(
 
     The manager must have a `WebhookServer`. `delivery` overrides the configuration's. If `agent_namespace` names the
     namespace in which the agents run, a pod that may be scheduled to a node without an agent gets fill delivery instead
-    of csi.
+    of csi, and the hub's pod gets its claim at /mutate-hub.
     """
     config = config or Config()
     helper = Helper.like_this_process(helper_image, config)
     without_agent = NodesWithoutAgent(manager, agent_namespace) if agent_namespace else ()
     manager.add_webhook(Injector(manager, helper, delivery or config.delivery, without_agent).webhook)
     manager.add_webhook(Adviser(CacheFinder(manager), helper.table).webhook)
+    if agent_namespace:
+        manager.add_webhook(hub_volume_webhook(manager, agent_namespace))

@@ -957,6 +957,19 @@
                       description: The number of learned entries, such as kernels, Inductor's files, vLLM's ranks and snapshots
                         of whole trees.
                       type: integer
+                    hubNamespace:
+                      description: The namespace of the hub, if that serves the image.
+                      type: string
+                    image:
+                      description: The image of all that the cache has learned, if it is in a registry.
+                      type: string
+                    lost:
+                      description: The number of entries that the hub has lost in the last week, and that no node has given
+                        back.
+                      type: integer
+                    room:
+                      description: The most that the entries may take, if other caches leave this one less than its maxSize.
+                      type: integer
                     unmatchedDenials:
                       description: The keys in `learn.deny` that have matched no entry, so they may be mistyped.
                       items:
@@ -1277,8 +1290,7 @@
                           description: The hub's host and port.
                           type: string
                         ca:
-                          description: The authority of the hub's certificate, in PEM. It changes only when the hub has lost
-                            its data.
+                          description: The authority of the hub's certificate, in PEM. It is new whenever the hub has started.
                           type: string
                       required:
                       - address
@@ -1289,14 +1301,21 @@
                       items:
                         type: string
                       type: array
+                    isInRegistry:
+                      description: True if the segments are in the configuration's learning.repository, and not in the hub.
+                      type: boolean
                     maxBytes:
                       description: The most that the entries may take when unpacked.
                       type: integer
                     segments:
                       description: The learned entries.
                       items:
-                        description: A batch of learned entries. It is a cache image with one variant, which the hub serves.
+                        description: A batch of learned entries. It is a cache image with one variant, and a part of the cache's
+                          learned image.
                         properties:
+                          content:
+                            description: A hash of the entries, by which the hub recognises them if a node gives them back.
+                            type: string
                           digest:
                             description: The digest of the segment's image.
                             type: string
@@ -1318,6 +1337,10 @@
                           location:
                             description: The path at which that teacher saw the tree.
                             type: string
+                          lostAt:
+                            description: When the hub found that it no longer has the segment. Only nodes that hold it can
+                              serve it or give it back.
+                            type: number
                           scope:
                             description: What that hash covers. Entries without a scope were learned under looser rules, so
                               no pod gets them.
@@ -1788,21 +1811,11 @@
                 maxBytes:
                   description: The most that the entries may take when unpacked.
                   type: integer
-                readers:
-                  description: The nodes whose agents may download entries, because a pod with one of the cache's labels runs
-                    or ran there.
+                serviceAccounts:
+                  description: The service accounts whose pods may teach.
                   items:
                     type: string
                   type: array
-                teachers:
-                  additionalProperties:
-                    items:
-                      type: string
-                    type: array
-                  description: The nodes whose agents may add entries, by the service account of the teacher that runs or
-                    ran there.
-                  type: object
-                  x-kubernetes-map-type: atomic
                 warmed:
                   description: A hash of each workload whose followers need not be held any more.
                   items:
@@ -1837,8 +1850,7 @@
                       description: The hub's host and port.
                       type: string
                     ca:
-                      description: The authority of the hub's certificate, in PEM. It changes only when the hub has lost its
-                        data.
+                      description: The authority of the hub's certificate, in PEM. It is new whenever the hub has started.
                       type: string
                   required:
                   - address
@@ -1854,11 +1866,22 @@
                   default: 0
                   description: The time that teachers spent on entries that another pod had compiled too.
                   type: number
+                repository:
+                  description: The repository that holds the cache's image, unless the hub does.
+                  type: string
+                room:
+                  description: The most that the entries may take, if the cache's share of its namespace or of the disk is
+                    below its maxSize.
+                  type: integer
                 segments:
                   description: The learned entries.
                   items:
-                    description: A batch of learned entries. It is a cache image with one variant, which the hub serves.
+                    description: A batch of learned entries. It is a cache image with one variant, and a part of the cache's
+                      learned image.
                     properties:
+                      content:
+                        description: A hash of the entries, by which the hub recognises them if a node gives them back.
+                        type: string
                       digest:
                         description: The digest of the segment's image.
                         type: string
@@ -1880,6 +1903,10 @@
                       location:
                         description: The path at which that teacher saw the tree.
                         type: string
+                      lostAt:
+                        description: When the hub found that it no longer has the segment. Only nodes that hold it can serve
+                          it or give it back.
+                        type: number
                       scope:
                         description: What that hash covers. Entries without a scope were learned under looser rules, so no
                           pod gets them.
@@ -2032,6 +2059,62 @@
       storage: true
       subresources:
         status: {}
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    labels:
+      app.kubernetes.io/managed-by: kustomize
+      app.kubernetes.io/name: tkm
+      app.kubernetes.io/part-of: tkm
+    name: tritonkernelcachenodeaccesses.tkm.io
+  spec:
+    group: tkm.io
+    names:
+      kind: TritonKernelCacheNodeAccess
+      listKind: TritonKernelCacheNodeAccessList
+      plural: tritonkernelcachenodeaccesses
+      shortNames:
+      - tkcna
+      singular: tritonkernelcachenodeaccess
+    scope: Cluster
+    versions:
+    - name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: What the hub lets one node do. It has the name of the Node, and only the operator writes it.
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            spec:
+              description: The learning caches that a node's agent may use.
+              properties:
+                caches:
+                  additionalProperties:
+                    description: A node's right to read one epoch of one cache, because a pod with one of the cache's labels
+                      runs or ran there.
+                    properties:
+                      epoch:
+                        default: 0
+                        description: The epoch of the cache.
+                        type: integer
+                      teachers:
+                        description: The service accounts of the teachers among those pods. The node may add entries while
+                          one of them may teach.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  description: The node's rights, by the UID of the cache.
+                  type: object
+                  x-kubernetes-map-type: atomic
+              type: object
+          type: object
+      served: true
+      storage: true
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata:
@@ -2971,6 +3054,19 @@
                       default: 0
                       description: The number of learned entries, such as kernels, Inductor's files, vLLM's ranks and snapshots
                         of whole trees.
+                      type: integer
+                    hubNamespace:
+                      description: The namespace of the hub, if that serves the image.
+                      type: string
+                    image:
+                      description: The image of all that the cache has learned, if it is in a registry.
+                      type: string
+                    lost:
+                      description: The number of entries that the hub has lost in the last week, and that no node has given
+                        back.
+                      type: integer
+                    room:
+                      description: The most that the entries may take, if other caches leave this one less than its maxSize.
                       type: integer
                     unmatchedDenials:
                       description: The keys in `learn.deny` that have matched no entry, so they may be mistyped.

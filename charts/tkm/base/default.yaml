@@ -51,6 +51,24 @@
       app.kubernetes.io/managed-by: kustomize
       app.kubernetes.io/name: tkm
       app.kubernetes.io/part-of: tkm
+    name: tkm-hub-proxy-role
+    namespace: tkm-system
+  rules:
+  - apiGroups:
+    - ''
+    resourceNames:
+    - https:tkm-hub:hub
+    resources:
+    - services/proxy
+    verbs:
+    - get
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: Role
+  metadata:
+    labels:
+      app.kubernetes.io/managed-by: kustomize
+      app.kubernetes.io/name: tkm
+      app.kubernetes.io/part-of: tkm
     name: tkm-operator-credentials-role
     namespace: tkm-system
   rules:
@@ -115,6 +133,16 @@
     - pods
     verbs:
     - get
+    - delete
+  - apiGroups:
+    - ''
+    resources:
+    - persistentvolumeclaims
+    verbs:
+    - list
+    - watch
+    - create
+    - patch
   - apiGroups:
     - coordination.k8s.io
     resources:
@@ -217,6 +245,7 @@
     - tkm.io
     resources:
     - tritonkernelcachelearnings
+    - tritonkernelcachenodeaccesses
     verbs:
     - list
     - watch
@@ -260,6 +289,7 @@
     resources:
     - tritonkernelcachedeliveries
     - tritonkernelcachelearnings
+    - tritonkernelcachenodeaccesses
     verbs:
     - list
     - watch
@@ -290,6 +320,13 @@
     - list
     - watch
   - apiGroups:
+    - storage.k8s.io
+    resources:
+    - storageclasses
+    verbs:
+    - list
+    - watch
+  - apiGroups:
     - ''
     resources:
     - secrets
@@ -311,6 +348,7 @@
     verbs:
     - create
     - patch
+    - delete
   - apiGroups:
     - batch
     resources:
@@ -580,6 +618,45 @@
     - tkm.io
     resources:
     - tritonkernelcachelearnings
+    verbs:
+    - get
+    - list
+    - watch
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    labels:
+      app.kubernetes.io/managed-by: kustomize
+      app.kubernetes.io/name: tkm
+      app.kubernetes.io/part-of: tkm
+    name: tkm-operator-tritonkernelcachenodeaccess-editor-role
+  rules:
+  - apiGroups:
+    - tkm.io
+    resources:
+    - tritonkernelcachenodeaccesses
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - update
+    - patch
+    - delete
+    - deletecollection
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    labels:
+      app.kubernetes.io/managed-by: kustomize
+      app.kubernetes.io/name: tkm
+      app.kubernetes.io/part-of: tkm
+    name: tkm-operator-tritonkernelcachenodeaccess-viewer-role
+  rules:
+  - apiGroups:
+    - tkm.io
+    resources:
+    - tritonkernelcachenodeaccesses
     verbs:
     - get
     - list
@@ -883,6 +960,23 @@
   kind: Service
   metadata:
     labels:
+      app.kubernetes.io/managed-by: kustomize
+      app.kubernetes.io/name: tkm
+      app.kubernetes.io/part-of: tkm
+    name: tkm-hub
+    namespace: tkm-system
+  spec:
+    ports:
+    - name: hub
+      port: 8444
+      targetPort: hub
+    selector:
+      app.kubernetes.io/component: hub
+      app.kubernetes.io/name: tkm
+- apiVersion: v1
+  kind: Service
+  metadata:
+    labels:
       app.kubernetes.io/component: operator
       app.kubernetes.io/managed-by: kustomize
       app.kubernetes.io/name: tkm
@@ -941,6 +1035,14 @@
           app.kubernetes.io/component: hub
           app.kubernetes.io/name: tkm
       spec:
+        affinity:
+          nodeAffinity:
+            preferredDuringSchedulingIgnoredDuringExecution:
+            - preference:
+                matchExpressions:
+                - key: nvidia.com/gpu.present
+                  operator: DoesNotExist
+              weight: 100
         containers:
         - args:
           - --config=/etc/tkm/config/config.yaml
@@ -1005,6 +1107,9 @@
             name: tmp
           - mountPath: /var/lib/tkm-hub
             name: data
+          - mountPath: /etc/tkm/learning
+            name: learning-login
+            readOnly: true
         enableServiceLinks: false
         nodeSelector:
           kubernetes.io/os: linux
@@ -1022,6 +1127,10 @@
           name: tmp
         - emptyDir: {}
           name: data
+        - name: learning-login
+          secret:
+            optional: true
+            secretName: tkm-learning-push
 - apiVersion: apps/v1
   kind: Deployment
   metadata:
@@ -1431,6 +1540,9 @@
           - mountPath: /var/run/secrets/tkm.io/hub
             name: hub-token
             readOnly: true
+          - mountPath: /etc/tkm/learning
+            name: learning-login
+            readOnly: true
           - mountPath: /host
             mountPropagation: HostToContainer
             name: host
@@ -1476,6 +1588,10 @@
                 audience: tkm-hub
                 expirationSeconds: 3600
                 path: token
+        - name: learning-login
+          secret:
+            optional: true
+            secretName: tkm-learning-pull
     updateStrategy:
       rollingUpdate:
         maxUnavailable: 10%
@@ -1557,6 +1673,30 @@
       - key: tkm.io/cache
         operator: DoesNotExist
     reinvocationPolicy: IfNeeded
+    rules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+    sideEffects: None
+    timeoutSeconds: 5
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: tkm-operator-webhook-service
+        namespace: tkm-system
+        path: /mutate-hub
+    failurePolicy: Ignore
+    name: hub-volume.tkm.io
+    objectSelector:
+      matchLabels:
+        app.kubernetes.io/component: hub
+        app.kubernetes.io/name: tkm
     rules:
     - apiGroups:
       - ''

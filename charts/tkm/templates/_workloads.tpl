@@ -19,7 +19,7 @@
   {{- range $volume := $pod.volumes }}{{ if eq $volume.name "data" }}
     {{- $_ := set (unset $volume "emptyDir") "persistentVolumeClaim" (dict "claimName" "tkm-hub") }}
   {{- end }}{{ end }}
-  {{- include "tkm.append" (list $container "args" (list "--durable")) }}
+  {{- include "tkm.append" (list $container "env" (list (dict "name" "TKM_DURABLE" "value" "true"))) }}
   {{- /* OpenShift assigns a group itself. */}}
   {{- if ne $values.platform "openshift" }}{{ $_ := set $pod.securityContext "fsGroup" 65532 }}{{ end }}
 {{- end }}
@@ -50,8 +50,8 @@
 {{- define "tkm.additions" }}
 {{- $values := index . 0 }}{{ $component := index . 1 }}
 {{- $isOperator := eq $component "operator" }}{{ $isAgent := eq $component "agent" }}
-{{- $hasCa := and $values.caBundle (or $isOperator $isAgent) }}
-{{- $hasProxy := and $values.proxy.httpsProxy (or $isOperator $isAgent) }}
+{{- $hasCa := $values.caBundle }}
+{{- $hasProxy := $values.proxy.httpsProxy }}
 {{- $hasCertificate := and $values.certManager.enabled $isOperator }}
 {{- $isOnOpenShift := eq $values.platform "openshift" }}
 env:

@@ -35,3 +35,19 @@ patches:
             volumes:
               - name: ca
                 configMap: {name: tkm-ca}
+  - patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: tkm-hub, namespace: tkm-system}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: hub
+                env:
+                  - {name: TKM_REGISTRY_CA_FILE, value: /etc/tkm/ca/ca.crt}
+                volumeMounts:
+                  - {name: ca, mountPath: /etc/tkm/ca, readOnly: true}
+            volumes:
+              - name: ca
+                configMap: {name: tkm-ca}

@@ -1,15 +1,21 @@
-# Keeps what caches have learned on a persistent volume of the default storage class.
+# Declares the hub's claim, which the operator would otherwise create in the default storage class.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - claim.yaml
 patches:
-  - target: {kind: Deployment, name: tkm-hub}
-    patch: |
-      - {op: test, path: /spec/template/spec/volumes/2/name, value: data}
-      - op: replace
-        path: /spec/template/spec/volumes/2
-        value: {name: data, persistentVolumeClaim: {claimName: tkm-hub}}
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --durable}
-      # On OpenShift, which assigns a group itself, remove this with a patch of your own.
-      - {op: add, path: /spec/template/spec/securityContext/fsGroup, value: 65532}
+  - patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: tkm-hub, namespace: tkm-system}
+      spec:
+        template:
+          spec:
+            # On OpenShift, which assigns a group itself, remove this with a patch of your own.
+            securityContext: {fsGroup: 65532}
+            containers:
+              - name: hub
+                env:
+                  - {name: TKM_DURABLE, value: "true"}
+            volumes:
+              - {name: data, emptyDir: null, persistentVolumeClaim: {claimName: tkm-hub}}

@@ -28,3 +28,16 @@ patches:
                   - configMapRef: {name: tkm-proxy}
                 env:
                   - {name: NO_PROXY, value: "$(KUBERNETES_SERVICE_HOST),$(NO_PROXY)"}
+  - patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: tkm-hub, namespace: tkm-system}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: hub
+                envFrom:
+                  - configMapRef: {name: tkm-proxy}
+                env:
+                  - {name: NO_PROXY, value: "$(KUBERNETES_SERVICE_HOST),$(NO_PROXY)"}

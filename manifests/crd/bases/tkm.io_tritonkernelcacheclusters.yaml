@@ -294,6 +294,20 @@ spec:
                     description: The unpacked size of the learned entries.
                     type: integer
                     default: 0
+                  lost:
+                    description: The number of entries that the hub has lost in the last week, and that
+                      no node has given back.
+                    type: integer
+                  room:
+                    description: The most that the entries may take, if other caches leave this one less
+                      than its maxSize.
+                    type: integer
+                  image:
+                    description: The image of all that the cache has learned, if it is in a registry.
+                    type: string
+                  hubNamespace:
+                    description: The namespace of the hub, if that serves the image.
+                    type: string
                   digest:
                     description: The digest of the image that was last pushed to `learn.output`.
                     type: string

@@ -292,15 +292,15 @@ spec:
                         description: The hub's host and port.
                         type: string
                       ca:
-                        description: The authority of the hub's certificate, in PEM. It changes only when
-                          the hub has lost its data.
+                        description: The authority of the hub's certificate, in PEM. It is new whenever
+                          the hub has started.
                         type: string
                   segments:
                     description: The learned entries.
                     type: array
                     items:
-                      description: A batch of learned entries. It is a cache image with one variant, which
-                        the hub serves.
+                      description: A batch of learned entries. It is a cache image with one variant, and
+                        a part of the cache's learned image.
                       type: object
                       required:
                       - digest
@@ -423,6 +423,14 @@ spec:
                             prefix:
                               description: The path of the tree's root directory inside the layers.
                               type: string
+                        content:
+                          description: A hash of the entries, by which the hub recognises them if a node
+                            gives them back.
+                          type: string
+                        lostAt:
+                          description: When the hub found that it no longer has the segment. Only nodes
+                            that hold it can serve it or give it back.
+                          type: number
                         environment:
                           description: A hash of all that must be equal in a pod that gets the entries.
                           type: string
@@ -453,6 +461,10 @@ spec:
                           description: The number of entries in the segment.
                           type: integer
                           default: 0
+                  isInRegistry:
+                    description: True if the segments are in the configuration's learning.repository,
+                      and not in the hub.
+                    type: boolean
               isLearningPaused:
                 description: True while the cluster's policy forbids the cache to learn. Agents keep what
                   they hold, and give it to no pod.

@@ -65,8 +65,8 @@ spec:
                     description: The hub's host and port.
                     type: string
                   ca:
-                    description: The authority of the hub's certificate, in PEM. It changes only when
-                      the hub has lost its data.
+                    description: The authority of the hub's certificate, in PEM. It is new whenever the
+                      hub has started.
                     type: string
               pod:
                 description: The name of the hub's pod, if it runs in one.
@@ -75,6 +75,13 @@ spec:
                 description: True if the hub keeps its data on a persistent volume.
                 type: boolean
                 default: false
+              repository:
+                description: The repository that holds the cache's image, unless the hub does.
+                type: string
+              room:
+                description: The most that the entries may take, if the cache's share of its namespace
+                  or of the disk is below its maxSize.
+                type: integer
               problem:
                 description: Why the hub cannot store or merge entries, if it cannot.
                 type: string
@@ -95,8 +102,8 @@ spec:
                 description: The learned entries.
                 type: array
                 items:
-                  description: A batch of learned entries. It is a cache image with one variant, which
-                    the hub serves.
+                  description: A batch of learned entries. It is a cache image with one variant, and a
+                    part of the cache's learned image.
                   type: object
                   required:
                   - digest
@@ -230,6 +237,14 @@ spec:
                         prefix:
                           description: The path of the tree's root directory inside the layers.
                           type: string
+                    content:
+                      description: A hash of the entries, by which the hub recognises them if a node gives
+                        them back.
+                      type: string
+                    lostAt:
+                      description: When the hub found that it no longer has the segment. Only nodes that
+                        hold it can serve it or give it back.
+                      type: number
                     environment:
                       description: A hash of all that must be equal in a pod that gets the entries.
                       type: string
@@ -314,18 +329,8 @@ spec:
                 type: array
                 items:
                   type: string
-              teachers:
-                description: The nodes whose agents may add entries, by the service account of the teacher
-                  that runs or ran there.
-                type: object
-                x-kubernetes-map-type: atomic
-                additionalProperties:
-                  type: array
-                  items:
-                    type: string
-              readers:
-                description: The nodes whose agents may download entries, because a pod with one of the
-                  cache's labels runs or ran there.
+              serviceAccounts:
+                description: The service accounts whose pods may teach.
                 type: array
                 items:
                   type: string

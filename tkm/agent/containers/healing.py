@@ -141,7 +141,7 @@ class Healing:
         member, receiving = self._member, self._receiving
         if not (member.learned and self._identity and receiving.given):
             return set()
-        wanted = receiving.wanted(member.learned.segments, member.expected, self._identity)
+        wanted = receiving.wanted(member.delivery, member.expected, self._identity)
         if (published := await receiving.published_origins(member.delivery, wanted)) is None:
             return set()
         return {
@@ -172,10 +172,8 @@ class Healing:
 
     def _update_given(self) -> None:
         member, receiving = self._member, self._receiving
-        learned = member.learned.segments if member.learned and self._identity else ()
-        segments = [
-            each for some in receiving.wanted(learned, member.expected, self._identity).values() for each in some
-        ]
+        wanted = receiving.wanted(member.delivery, member.expected, self._identity) if self._identity else {}
+        segments = [each for some in wanted.values() for each in some]
         if (digest := next((each.digest for each in member.volumes if each.digest), None)) or segments:
             earlier = self.given or ((trial := self._trial_in_fleet()) and trial.set_aside)
             teachers = sorted(receiving.teachers) or (earlier.teachers if earlier else ())

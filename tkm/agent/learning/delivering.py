@@ -78,7 +78,7 @@ class Delivering:
     async def step(self, exchange: Exchange, moment: Moment) -> float:
         """Returns the seconds until the next step, if nothing changes."""
         receiving, delivery = self.receiving, exchange.delivery
-        everything = receiving.wanted(exchange.learned.segments, moment.expected, moment.actual)
+        everything = receiving.wanted(delivery, moment.expected, moment.actual)
         wanted = {part: some for part, some in self._as_agreed(everything).items() if self._is_open(part, moment)}
         if self._has_revealed:  # Such as what the container has itself taught, which is not worth a copy.
             await self._note_missed(

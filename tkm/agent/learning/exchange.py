@@ -1,12 +1,12 @@
 """Exchanges one cache's entries with the hub: it uploads the spool's batches, and prefetches the segments.
 
-A batch is kept until the node holds a segment with its entries, and the segments are kept until their successors have
-arrived. So the node can always give a hub that comes back empty all that it had.
+A batch is kept until the node holds a segment with its entries, and a segment is kept until its successor has arrived.
+So the node can always give a hub that comes back empty all that it had.
 """
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 
@@ -18,15 +18,13 @@ from tkm.agent.learning.services import Services
 from tkm.agent.learning.spool import Batch, Spool, Spooled
 from tkm.agent.pull.tree_ref import ref_of_segment
 from tkm.api.core import Pod
-from tkm.api.delivery import Learned, Segment
+from tkm.api.delivery import Learned
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
-from tkm.api.hub import GRANT_SECONDS, MAX_KEYS, UPLOAD_FILE, HitList, Offer, Partition, Source, Upload
+from tkm.api.hub import GRANT_SECONDS, MAX_KEYS, HitList, Holding, Offer, Partition, Source, Upload
 from tkm.caches.learnable import SNAPSHOT, denials_of, files_by_key
-from tkm.caches.origins import ORIGINS_FILE, Origin, encode_origins, read_origins
+from tkm.caches.origins import Origin, read_origins
 from tkm.kube import Logger, ObjectMeta
-from tkm.oci.compression import zstd_compressing
-from tkm.oci.manifests import LAYER_ZSTD
-from tkm.oci.pack import Member, write_layer
+from tkm.learned import layers
 from tkm.runtime import Backoff
 
 _RETRY = Backoff(first=1, limit=15)
@@ -45,7 +43,8 @@ class Exchange:
         self.delivery = delivery
         """This is replaced when it changes, as long as it is of the same cache and epoch."""
         self.changed = asyncio.Event()
-        self._saved = spool.holdings
+        self._saved, self._hub = spool.holdings, self.learned.hub
+        self._give_back_at: dict[str, float] = {}
         self._accepted_at: dict[str, float] = {}
         self._offer_again_at: dict[str, float] = {}
         self._offered: set[str] = set()
@@ -86,12 +85,10 @@ class Exchange:
         delivery, learned = self.delivery, self.learned
         if learned.hub is None:
             return _NEVER
-        if learned.hub.ca != self.spool.holdings.hub_ca:
-            await self._spool_held_segments()
-            self._accepted_at.clear()
-            self._offer_again_at.clear()
-            self._change_holdings(hub_ca=learned.hub.ca, trees={})
-        pauses = [self._prefetch(delivery, learned)]
+        if learned.hub != self._hub:  # A new hub has none of what the last one had accepted and not yet published.
+            self._hub, self._accepted_at, self._offer_again_at, self._give_back_at = learned.hub, {}, {}, {}
+        await self._spool_replaced_segments(delivery, learned)
+        pauses = [self._prefetch(delivery, learned), await self._give_back_lost_segments(delivery, learned)]
         if (holdings := self.spool.holdings) != self._saved:
             await asyncio.to_thread(self.spool.save_holdings)
             self._saved = holdings
@@ -112,26 +109,59 @@ class Exchange:
     def _change_holdings(self, **changes: object) -> None:
         self.spool.holdings = self.spool.holdings.model_copy(update=changes)
 
-    async def _spool_held_segments(self) -> None:
+    async def _spool_replaced_segments(self, delivery: Delivery, learned: Learned) -> None:
+        """If the hub has lost a segment that the node had yet to pull, the node teaches those that it replaced again.
+
+        The same goes for the segments of a spool of version 1, which have no scope.
+        """
         store, holdings = self._services.store, self.spool.holdings
+        listed = {ref_of_segment(delivery, each).key: each for each in learned.segments}
+        lacking = {Partition.of(each) for key, each in listed.items() if each.lost_at and not store.get(key)}
         for key, partition in holdings.trees.items():
-            with store.pinned([key]):
-                if tree := store.get(key):
+            if key not in listed and (partition in lacking or not partition.scope) and (tree := store.get(key)):
+                with store.pinned([key]):
                     entries = await asyncio.to_thread(_entries_in, tree.files)
                     await asyncio.to_thread(self.spool.add, partition, holdings.sources.get(key), tree.files, entries)
+                self._change_holdings(trees={k: each for k, each in self.spool.holdings.trees.items() if k != key})
+
+    async def _give_back_lost_segments(self, delivery: Delivery, learned: Learned) -> float:
+        services = self._services
+        lost = {each.content: each for each in learned.segments if each.lost_at}
+        self._give_back_at = {content: at for content, at in self._give_back_at.items() if content in lost}
+        for content, segment in lost.items():
+            tree = services.store.get(key := ref_of_segment(delivery, segment).key)
+            if tree is None or self._give_back_at.get(content, 0) > time.monotonic():
+                continue
+            with services.store.pinned([key]):
+                try:
+                    if await services.hub.wants_back(delivery, Holding(epoch=learned.epoch, content=content)):
+                        entries = await asyncio.to_thread(_entries_in, tree.files)
+                        origins = {key: entry.origin for key, entry in entries.items()}
+                        paths = [path for entry in entries.values() for path in entry.files]
+                        await self._upload(
+                            delivery, Partition.of(segment), tree.files, paths, origins, restores=content
+                        )
+                    self._give_back_at[content] = time.monotonic() + GRANT_SECONDS
+                except HubRefused as refusal:
+                    if refusal.status not in (400, 403, 413):
+                        raise
+                    _log.warning("could not give a segment back", cache=delivery.spec.cache.key, error=refusal)
+                    self._give_back_at[content] = time.monotonic() + _PUBLICATION_SECONDS
+        return min((at - time.monotonic() for at in self._give_back_at.values()), default=_NEVER)
 
     def _prefetch(self, delivery: Delivery, learned: Learned) -> float:
         services, holdings = self._services, self.spool.holdings
         refs = {
             ref_of_segment(delivery, each).key: each
             for each in learned.segments
-            if each.environment in holdings.environments
+            if each.scope and each.environment in holdings.environments
         }
-        pauses = [services.puller.prefetch(ref_of_segment(delivery, segment)) or _NEVER for segment in refs.values()]
-        held = {key: _partition_of(segment) for key, segment in refs.items() if services.store.get(key)}
+        present = (ref_of_segment(delivery, segment) for segment in refs.values() if not segment.lost_at)
+        pauses = [services.puller.prefetch(ref) or _NEVER for ref in present]
+        held = {key: Partition.of(segment) for key, segment in refs.items() if services.store.get(key)}
         earlier = {key: each for key, each in holdings.trees.items() if services.store.get(key)}
-        trees = held if len(held) == len(refs) else earlier | held
-        sources = {key: _source_of(refs[key]) if key in refs else holdings.sources.get(key) for key in trees}
+        trees = held if all(key in held or each.lost_at for key, each in refs.items()) else earlier | held
+        sources = {key: Source.of(refs[key]) if key in refs else holdings.sources.get(key) for key in trees}
         self._change_holdings(trees=trees, sources={key: source for key, source in sources.items() if source})
         self._origins = {key: origins for key, origins in self._origins.items() if key in trees}
         return min(pauses, default=_NEVER)
@@ -157,13 +187,15 @@ class Exchange:
                 if refusal.status not in (400, 403, 413, 500, 507):
                     raise
                 self._services.metrics.teaching_failures.labels(refusal.reason).inc()
-                # An invalid batch would always be refused, and so would the refill of a node on which pods only read.
-                if refusal.status in (400, 413) or (refusal.status, batch.teacher) == (403, None):
+                # An invalid batch would always be refused, and so would the segments of a node on which pods only read.
+                is_from_reader = refusal.status == 403 and not batch.teacher and batch.partition.scope
+                if refusal.status in (400, 413) or is_from_reader:
                     _log.warning("dropping learned entries", cache=delivery.spec.cache.key, error=refusal)
                     self._tell(batch, str(refusal), True)
                     return None
                 _log.warning("will offer learned entries again", cache=delivery.spec.cache.key, error=refusal)
-                self._offer_again_at[name] = time.monotonic() + GRANT_SECONDS
+                pause = GRANT_SECONDS if batch.partition.scope else _PUBLICATION_SECONDS
+                self._offer_again_at[name] = time.monotonic() + pause
         if name in self._accepted_at:
             left = self._accepted_at[name] + _PUBLICATION_SECONDS - time.monotonic()
             if left <= 0:
@@ -209,52 +241,34 @@ class Exchange:
             self.changed.set()  # The node may already hold these entries, and then the batch is finished.
         if wanted := {key: offered[key] for key in grant.wanted if key in offered}:
             paths = [path for key in wanted for path in batch.files[key]]
-            members = await asyncio.to_thread(_members, self.spool.files_of(name), paths)
-            upload = Upload(epoch=epoch, partition=batch.partition, source=batch.source).model_dump_json().encode()
-            for file, content in ((ORIGINS_FILE, encode_origins(wanted)), (UPLOAD_FILE, upload)):
-                members.append(Member(file, content, len(content)))
-            scratch = await asyncio.to_thread(self.spool.new_scratch)
-            try:
-                await write_layer(scratch / "layer", members, LAYER_ZSTD, zstd_compressing, link_duplicates=False)
-                await hub.upload(delivery, scratch / "layer", sum(member.size for member in members))
-            finally:
-                await asyncio.to_thread(remove_tree, scratch)
+            await self._upload(delivery, batch.partition, self.spool.files_of(name), paths, wanted, batch.source)
         if grant.elsewhere:
             self._offer_again_at[name] = time.monotonic() + GRANT_SECONDS
         else:
             self._accepted_at[name] = time.monotonic()
 
-
-def _partition_of(segment: Segment) -> Partition:
-    variant = segment.variant
-    return Partition(
-        tree=variant.tree.name, target=variant.target, environment=segment.environment, scope=segment.scope
-    )
-
-
-def _source_of(segment: Segment) -> Source | None:
-    """A segment does not list its workload's factors, so a refilled hub can compare pods only with later teachers."""
-    tree = segment.variant.tree
-    if not (segment.expected_for and segment.workload):
-        return None
-    return Source(
-        workload=segment.workload,
-        image=tree.built_for or "",
-        expected_for=segment.expected_for,
-        env=tree.env,
-        location=segment.location,
-    )
+    async def _upload(
+        self,
+        delivery: Delivery,
+        partition: Partition,
+        root: Path,
+        paths: list[str],
+        origins: Mapping[str, Origin],
+        source: Source | None = None,
+        restores: str | None = None,
+    ) -> None:
+        scratch, epoch = await asyncio.to_thread(self.spool.new_scratch), self.learned.epoch
+        try:
+            layer, size = await layers.pack(partition, root, paths, scratch / "layer")
+            upload = Upload(
+                epoch=epoch, partition=partition, source=source, origins=origins, size=size, restores=restores
+            )
+            await self._services.hub.upload(delivery, upload, layer)
+        finally:
+            await asyncio.to_thread(remove_tree, scratch)
 
 
 def _entries_in(root: Path) -> dict[str, Spooled]:
     origins, sizes = read_origins(root), {path: entry.stat().st_size for path, entry in walk_files(root)}
     files = files_by_key(origins, sizes)
     return {key: Spooled(paths, sum(sizes[path] for path in paths), origins[key]) for key, paths in files.items()}
-
-
-def _members(root: Path, paths: list[str]) -> list[Member]:
-    statuses = {path: (root / path).stat() for path in paths}
-    return [
-        Member(path, str(root / path), each.st_size, bool(each.st_mode & 0o100), each.st_mtime_ns)
-        for path, each in statuses.items()
-    ]

@@ -80,11 +80,13 @@ class Receiving:
         volume = self._volume(place)
         return volume.digest if place.tree in (volume.tree, *volume.trees) else None
 
-    def wanted(self, segments: Sequence[Segment], expected: Identity, actual: Identity | None) -> Wanted:
+    def wanted(self, delivery: Delivery, expected: Identity, actual: Identity | None) -> Wanted:
         """Returns the segments for each part. Without `actual`, they are those of the last such pod that taught."""
         by_part = defaultdict[tuple[str, Scope | None], list[Segment]](list)
+        segments = delivery.spec.learned.segments if delivery.spec.learned else ()
         for segment in sorted(segments, key=lambda each: (-each.learned_at, each.digest)):
-            by_part[segment.variant.tree.name, segment.scope].append(segment)
+            if not segment.lost_at or self._services.store.get(ref_of_segment(delivery, segment).key):
+                by_part[segment.variant.tree.name, segment.scope].append(segment)
         wanted = {}
         for part in (
             Part(place, scope) for place in self._places for scope in SCOPES if (place.tree, scope) in by_part
@@ -93,7 +95,9 @@ class Receiving:
             hint = expected.environment(part.scope, image)
             likely = next((each.environment for each in offered if each.expected_for == hint), None)
             environment = actual.environment(part.scope, image) if actual else likely
-            wanted[part] = [each for each in offered if each.environment == environment]
+            suited = [each for each in offered if each.environment == environment]
+            # A snapshot that the hub has lost must not mix with one that was learned since.
+            wanted[part] = suited[:1] if part.scope == "snapshot" else suited
         return {part: some for part, some in wanted.items() if some}
 
     def has_received(self, part: Part) -> bool:

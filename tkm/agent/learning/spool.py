@@ -51,9 +51,8 @@ class Batch(Model):
 class Holdings(Model):
     environments: tuple[str, ...] = ()
     """Those of the node's latest pods. The node prefetches their segments."""
-    hub_ca: str | None = None
     trees: Mapping[str, Partition] = {}
-    """The segments that the node got from the hub with that CA, by their key in the store."""
+    """The segments that the node keeps for the hub, by their key in the store."""
     sources: Mapping[str, Source] = {}
 
 

@@ -18,8 +18,9 @@ from tkm.controllers.cache.savings import SavingsLedger
 from tkm.controllers.cache.status import events_for, is_urgent, status_of
 from tkm.controllers.cache.trials import binding, trials_after
 from tkm.controllers.cache.usage import PartialReport, UsageTally
-from tkm.controllers.learning.decisions import LearningPolicy, learning_state
+from tkm.controllers.learning.decisions import HubState, LearningPolicy, learning_state
 from tkm.controllers.learning.exporter import Exporter
+from tkm.controllers.learning.hub_volume import Claim, HubPod, StorageClass, scope_of_claim, why_no_volume
 from tkm.controllers.nodes import COMPACT, Fleet, changed_deliveries, hardware
 from tkm.controllers.pacing import StatusPacer
 from tkm.informers import Cache, Change, Scope
@@ -31,10 +32,6 @@ _BATCH_SECONDS = 1.0
 _TRIAL_CHECK_SECONDS = 300.0
 _RESOLVE_GRACE_SECONDS = 3.0
 """If the registry answers within this time, the interim Resolving status is never written."""
-
-
-class _HubPod(AgentPod):
-    pass
 
 
 class CacheReconciler:
@@ -61,8 +58,9 @@ class CacheReconciler:
         repositories = {revision.repository for revision in resolution.revisions}
         copies = await self._secrets.share(cache, secrets, resolution.login, repositories, ctx)
         in_hub = ctx.cache.get(TritonKernelCacheLearning, delivery_name(cache.key))
-        ready_hubs = {pod.metadata.name for pod in ctx.cache.list(_HubPod) if pod.live_node}
-        learning = learning_state(cache, self._learning, in_hub, ready_hubs, self._exporter.outcome(cache))
+        learning = learning_state(
+            cache, self._learning, in_hub, self._hub_state(ctx.cache), self._exporter.outcome(cache)
+        )
         trials, now = self._trials_of(cache), time.time()
         wanted = _delivery_for(
             cache, resolution, copies, self._secrets.copies_namespace, learning.learned, binding(trials, now), ctx.cache
@@ -94,6 +92,11 @@ class CacheReconciler:
         waits = [resolution.due - time.monotonic()] if resolution.due is not None else []
         waits += [_TRIAL_CHECK_SECONDS] if trials else []
         return Requeue(after=min(waits)) if waits else None
+
+    def _hub_state(self, cluster: Cache) -> HubState:
+        ready = {pod.metadata.name for pod in cluster.list(HubPod) if pod.live_node}
+        why = why_no_volume(self._learning.config, next(iter(cluster.list(Claim)), None), cluster.list(StorageClass))
+        return HubState(self._fleet.agents.namespace or "", ready, why)
 
     def _trials_of(self, cache: AnyCache) -> tuple[Trial, ...]:
         before = cache.status.trials if cache.status else ()
@@ -173,7 +176,9 @@ def cache_controller(
         .watches(kind, lambda cache, _: [cache], delay=_BATCH_SECONDS)  # Restores a status that someone else edited.
         .watches(TritonKernelCacheDelivery, cache_of_delivery)
         .watches(TritonKernelCacheLearning, cache_of_delivery, when=changed(lambda each: each.status))
-        .watches(_HubPod, every_cache, scope=hubs, when=changed(lambda pod: pod.live_node), delay=_BATCH_SECONDS)
+        .watches(Claim, every_cache, scope=scope_of_claim(agents.namespace or ""), delay=_BATCH_SECONDS)
+        .watches(StorageClass, every_cache, delay=_BATCH_SECONDS)
+        .watches(HubPod, every_cache, scope=hubs, when=changed(lambda pod: pod.live_node), delay=_BATCH_SECONDS)
         .watches_changes(TritonKernelCacheNodeStatus, caches_reported_on, scope=COMPACT, delay=_BATCH_SECONDS)
         .watches(TritonKernelCacheNodeStatus, every_cache, when=changed(hardware), delay=_BATCH_SECONDS)
         .watches(

@@ -149,6 +149,9 @@ def events_for(before: CacheStatus | None, after: CacheStatus) -> list[StatusEve
         and (new := set(after.learned.unmatched_denials) - set(before.learned.unmatched_denials))
     ):
         events.append(StatusEvent("UnmatchedDenial", f"no learned entry has the key {', '.join(sorted(new))}", True))
+    if after.learned and after.learned.room and not (before.learned and before.learned.room):
+        message = "other caches leave this one less room than its maxSize: see status.learned.room"
+        events.append(StatusEvent("RoomLimited", message, is_warning=True))
     known = _reasons(before)
     for condition in after.conditions:
         if (condition.type, condition.reason) in known:

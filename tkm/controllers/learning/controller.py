@@ -6,18 +6,16 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tkm.api.cache import TritonKernelCache
-from tkm.api.core import Node
 from tkm.api.learning import TritonKernelCacheLearning as Learning
-from tkm.api.names import CACHE_LABEL, FOLLOWER_GATE, LEARN_LABEL, WORKLOAD_ANNOTATION, delivery_name
+from tkm.api.names import FOLLOWER_GATE, LEARN_LABEL, WORKLOAD_ANNOTATION, delivery_name
 from tkm.controllers.cache.usage import PartialReport
-from tkm.controllers.learning.decisions import LearningPolicy, Placed, learning_spec
+from tkm.controllers.learning.decisions import LearningPolicy, learning_spec
 from tkm.controllers.learning.followers import Release, Replica, release
-from tkm.controllers.learning.pods import MOVED, READERS, TEACHERS, LabelledPod, Reader, Teacher, scope_of
-from tkm.controllers.pacing import MembershipPacer
+from tkm.controllers.learning.pods import MOVED, TEACHERS, Teacher, scope_of
 from tkm.informers import Cache
 from tkm.kube import Key, NotFound, ObjectMeta
 from tkm.pods.learning import hold_seconds
-from tkm.runtime import Context, Controller, Predicate, Requeue, generation_changed
+from tkm.runtime import Context, Controller, Requeue, generation_changed
 
 _BATCH_SECONDS, _POLL_SECONDS = 0.1, 1.0
 _REPORT_SECONDS = 3.0
@@ -25,19 +23,9 @@ _REPORT_SECONDS = 3.0
 _WARMED_KEPT = 64
 
 
-class _NodeNames:
-    """Looks up only the nodes that a cache lists, which may be few of the cluster's."""
-
-    def __init__(self, cluster: Cache) -> None:
-        self._cluster = cluster
-
-    def __contains__(self, name: object) -> bool:
-        return self._cluster.get(Node, str(name)) is not None
-
-
 class LearningReconciler:
     def __init__(self, policy: LearningPolicy) -> None:
-        self._policy, self._pacer = policy, MembershipPacer()
+        self._policy = policy
         self._ready_since: dict[Key, dict[str, float]] = {}
         """For each cache, when this process first saw each of its pods Ready, by the pod's UID."""
 
@@ -45,16 +33,9 @@ class LearningReconciler:
         if (learn := self._policy.settings_of(cache)) is None:
             await (self._pause(cache.key, ctx) if cache.spec.learn else self.gone(cache.key, ctx))
             return None
-        version = cache.metadata.uid, cache.metadata.generation
-        if wait := self._pacer.wait(cache.key, version, time.monotonic()):
-            return Requeue(after=wait)
-        name, teachers = delivery_name(cache.key), ctx.cache.lookup(TEACHERS, cache.key)
+        name = delivery_name(cache.key)
         before = stored.spec if (stored := ctx.cache.get(Learning, name)) else None
-        pods = [
-            *(Placed(pod.spec.node_name, pod.spec.service_account_name) for pod in teachers),
-            *(Placed(pod.spec.node_name, None) for pod in ctx.cache.lookup(READERS, cache.key)),
-        ]
-        spec = learning_spec(cache, learn, before, pods, _NodeNames(ctx.cache))
+        spec = learning_spec(cache, learn, before)
         released = self._decide(cache.key, hold_seconds(cache), spec.warmed, ctx.cache)
         spec = spec.model_copy(update={"warmed": (*spec.warmed, *released.warmed)[-_WARMED_KEPT:]})
         try:
@@ -62,7 +43,6 @@ class LearningReconciler:
                 await ctx.client.apply(Learning(metadata=ObjectMeta(name=name), spec=spec))
         finally:
             await _remove_gates(cache.key, released, ctx)
-        self._pacer.record(cache.key, version, max(len(pods), len(spec.readers)), time.monotonic())
         return None if released.check_in is None else Requeue(after=min(released.check_in, _POLL_SECONDS))
 
     async def _pause(self, key: Key, ctx: Context) -> None:
@@ -75,7 +55,6 @@ class LearningReconciler:
     async def gone(self, key: Key, ctx: Context) -> None:
         await _remove_gates(key, self._decide(key, 0, (), ctx.cache), ctx)
         self._ready_since.pop(key, None)
-        self._pacer.forget(key)
         if stored := ctx.cache.get(Learning, delivery_name(key)):
             await ctx.client.delete(stored)
 
@@ -116,13 +95,12 @@ async def _remove_gates(cache: Key, released: Release, ctx: Context) -> None:
 
 
 def learning_controller(policy: LearningPolicy) -> Controller[Any]:
-    def cache_of(pod: LabelledPod, cluster: Cache) -> list[Key]:
-        cache = pod.cache.name and cluster.get(TritonKernelCache, pod.cache.name, namespace=pod.metadata.namespace)
-        is_gated = isinstance(pod, Teacher) and pod.is_gated  # Its gate must go even if its cache has.
-        return [pod.cache] if pod.cache.name and (is_gated or (cache and cache.spec.learn)) else []
-
-    def caches_listing(node: Node, cluster: Cache) -> list[Key]:
-        return [each.spec.cache.key for each in cluster.list(Learning) if node.metadata.name in each.spec.readers]
+    def cache_of(pod: Teacher, cluster: Cache) -> list[Key]:
+        cache = (
+            cluster.get(TritonKernelCache, pod.cache.name, namespace=pod.metadata.namespace) if pod.cache.name else None
+        )
+        # A pod's gate must go even if its cache has.
+        return [pod.cache] if pod.cache.name and (pod.is_gated or (cache and hold_seconds(cache))) else []
 
     reconciler = LearningReconciler(policy)
     return (
@@ -136,9 +114,6 @@ def learning_controller(policy: LearningPolicy) -> Controller[Any]:
         )
         .watches(Learning, lambda learning, _: [learning.spec.cache.key], when=generation_changed)
         .watches(Teacher, cache_of, scope=scope_of(LEARN_LABEL), when=MOVED, delay=_BATCH_SECONDS)
-        .watches(Reader, cache_of, scope=scope_of(CACHE_LABEL), when=MOVED, delay=_BATCH_SECONDS)
-        .watches(Node, caches_listing, when=Predicate(lambda change: change.new is None), delay=1)
         .reads(PartialReport)
         .indexes(TEACHERS)
-        .indexes(READERS)
     )

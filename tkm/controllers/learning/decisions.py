@@ -1,6 +1,6 @@
-"""Decides whether a cache may learn, which nodes take part, and what its status says. It does no I/O."""
+"""Decides whether a cache may learn, and what its status says. It does no I/O."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from tkm._common.errors import TkmError
 from tkm._config import Config
 from tkm.api.cache import AnyCache, LearnedCounts, LearnOutput, LearnSpec
 from tkm.api.delivery import CacheReference, Learned
-from tkm.api.learning import HUB_STARTING, LearningSpec, TritonKernelCacheLearning
+from tkm.api.learning import HUB_STARTING, LearningSpec, LearningStatus, TritonKernelCacheLearning
 from tkm.caches.learnable import denied_key
 from tkm.kube import Condition, parse_quantity
 
@@ -39,39 +39,17 @@ class LearningPolicy:
         return learn.model_copy(update={"max_size": str(size)})
 
 
-class Placed(NamedTuple):
-    """A pod that has one of the cache's labels."""
-
-    node: str
-    teaches_as: str | None
-    """The pod's service account, if it has the label tkm.io/learn."""
-
-
-def learning_spec(
-    cache: AnyCache, learn: LearnSpec, before: LearningSpec | None, pods: Iterable[Placed], nodes: Container[str]
-) -> LearningSpec:
-    """A node stays listed after its pods have gone, because it may still hold entries that the hub lacks."""
-    readers, warmed = set[str](), tuple[str, ...]()
-    teachers = {account: set[str]() for account in learn.service_accounts}
-    if before and (before.cache.uid, before.epoch) == (cache.metadata.uid, learn.epoch):
-        warmed = before.warmed
-        readers.update(node for node in before.readers if node in nodes)
-        for account, own in teachers.items():
-            own.update(node for node in before.teachers.get(account, ()) if node in nodes)
-    for pod in (pod for pod in pods if pod.node):
-        readers.add(pod.node)
-        if pod.teaches_as in teachers:
-            teachers[pod.teaches_as].add(pod.node)
+def learning_spec(cache: AnyCache, learn: LearnSpec, before: LearningSpec | None) -> LearningSpec:
+    is_same = before and (before.cache.uid, before.epoch) == (cache.metadata.uid, learn.epoch)
     return LearningSpec(
         cache=CacheReference(name=cache.metadata.name, namespace=cache.metadata.namespace, uid=cache.metadata.uid),
         epoch=learn.epoch,
         max_bytes=int(parse_quantity(learn.max_size)),
         expire_seconds=seconds(learn.expire_after),
         export=learn.output is not None,
-        warmed=warmed,
+        warmed=before.warmed if before and is_same else (),
         deny=_denied(learn),
-        teachers={account: tuple(sorted(own)) for account, own in teachers.items() if own},
-        readers=tuple(sorted(readers)),
+        service_accounts=learn.service_accounts,
     )
 
 
@@ -81,6 +59,12 @@ class ExportOutcome(NamedTuple):
     digest: str
     error: TkmError | None = None
     failures: int = 0
+
+
+class HubState(NamedTuple):
+    namespace: str
+    ready_pods: Container[str]
+    why_no_volume: str = "the hub has no persistent volume"
 
 
 class LearningState(NamedTuple):
@@ -97,7 +81,7 @@ def learning_state(
     cache: AnyCache,
     policy: LearningPolicy,
     learning: TritonKernelCacheLearning | None,
-    ready_hubs: Container[str],
+    hub: HubState,
     export: ExportOutcome | None = None,
 ) -> LearningState:
     if (learn := cache.spec.learn) is None:
@@ -116,7 +100,7 @@ def learning_state(
     if not status:
         waiting = Condition.of("Learning", False, HUB_STARTING, "the hub has not reported on this cache: check its pod")
         return LearningState(learned, LearnedCounts(), (waiting,))
-    if status.pod and status.pod not in ready_hubs:
+    if status.pod and status.pod not in hub.ready_pods:
         active = Condition.of("Learning", False, "HubDown", "the hub is not ready, so nodes keep new entries for now")
     elif status.problem:
         active = Condition.of("Learning", False, "HubFailed", status.problem)
@@ -124,20 +108,30 @@ def learning_state(
         active = Condition.of("Learning", False, "NoTeachers", "no pod may teach: list some in learn.serviceAccounts")
     else:
         active = Condition.of("Learning", True, "Learning", "labelled pods add what they compile")
-    durable = (
-        Condition.of("Durable", True, "PersistentVolume", "the hub keeps its data on a persistent volume")
-        if status.durable
-        else Condition.of("Durable", False, "NoVolume", "if the hub's pod is replaced, the nodes refill it")
-    )
+    present = [each for each in status.segments if not each.lost_at]
     counts = LearnedCounts(
-        entries=sum(each.entries for each in status.segments),
-        bytes=sum(each.variant.tree.size for each in status.segments),
+        entries=sum(each.entries for each in present),
+        bytes=sum(each.variant.tree.size for each in present),
+        lost=sum(each.entries for each in status.segments if each.lost_at) or None,
+        room=status.room,
+        image=status.repository and f"{status.repository}:{status.cache_uid}.{status.epoch}",
+        hub_namespace=None if status.repository else hub.namespace,
         digest=export.digest if export and not export.error else _recorded_digest(cache),
         unmatched_denials=tuple(each for each in learn.deny if denied_key(each) in status.unmatched_denials),
     )
-    learned = learned.model_copy(update={"hub": status.hub, "segments": status.segments})
+    from_hub = {"hub": status.hub, "segments": status.segments, "is_in_registry": bool(status.repository) or None}
+    learned, durable = learned.model_copy(update=from_hub), _durable(status, hub, counts.lost)
     exported = [_exported(learn.output, status.exported, export)] if learn.output else []
     return LearningState(learned, counts, (active, durable, *exported), status.repeated_seconds)
+
+
+def _durable(status: LearningStatus, hub: HubState, lost: int | None) -> Condition:
+    if status.repository:
+        return Condition.of("Durable", True, "Registry", f"what was learned is in {status.repository}")
+    if status.durable:
+        return Condition.of("Durable", True, "PersistentVolume", "the hub keeps its data on a persistent volume")
+    risk = f"{lost} entries were lost with an earlier hub" if lost else "a new hub gets only what the nodes still hold"
+    return Condition.of("Durable", False, "NoVolume", f"{hub.why_no_volume}, so {risk}")
 
 
 def _denied(learn: LearnSpec) -> tuple[str, ...]:

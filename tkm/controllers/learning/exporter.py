@@ -99,8 +99,7 @@ class Exporter:
 
 
 def _exported_digest(learning: Learning) -> str | None:
-    status = learning.status and learning.status.if_current(learning.spec.cache.uid, learning.spec.epoch)
-    return status.exported if status else None
+    return learning.current.exported if learning.current else None
 
 
 async def _copy(source: Repository, destination: Repository, digest: str) -> RawManifest:

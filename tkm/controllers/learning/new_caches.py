@@ -5,7 +5,7 @@ from typing import Any
 
 from tkm.api.cache import CacheSpec, LearnSpec, TritonKernelCache, TritonKernelCacheCluster
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
-from tkm.api.names import LEARN_LABEL, delivery_name
+from tkm.api.names import CREATED_ANNOTATION, LEARN_LABEL, delivery_name
 from tkm.controllers.learning.decisions import LearningPolicy
 from tkm.controllers.learning.pods import MOVED, Teacher, scope_of
 from tkm.informers import Cache
@@ -23,11 +23,10 @@ def cache_creating_controller(policy: LearningPolicy) -> Controller[Any]:
         if refusal := policy.refusal(namespace):
             return ctx.event(pod, "NotLearning", refusal, warning=True)
         spec = CacheSpec(learn=LearnSpec(service_accounts=(pod.spec.service_account_name,)))
+        metadata = ObjectMeta(name=name, namespace=namespace, annotations={CREATED_ANNOTATION: pod.metadata.name})
         try:
             with contextlib.suppress(AlreadyExists):
-                await ctx.client.create(
-                    TritonKernelCache(metadata=ObjectMeta(name=name, namespace=namespace), spec=spec)
-                )
+                await ctx.client.create(TritonKernelCache(metadata=metadata, spec=spec))
         except (Invalid, Forbidden) as error:
             ctx.event(pod, "NotLearning", f"cannot create the cache that {LEARN_LABEL} names: {error}", warning=True)
         return None
