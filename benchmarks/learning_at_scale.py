@@ -75,7 +75,8 @@ async def measure(entries):
         learning = await cpu_seconds_of(lambda: teach(entries), programs)
         peaks = [each.megabytes("VmHWM") for each in programs]
         await asyncio.sleep(QUIET_SECONDS)
-        one_more = await cpu_seconds_of(teach, programs)
+        # An agent also walks each volume now and then, which takes at most 1% of a core.
+        one_more = sorted([await cpu_seconds_of(teach, programs) for _ in range(3)])[1]
 
         image = f"{fleet.stack.enter_context(crane_registry(fleet.home / 'registry'))}/kernels:v1"
         push, _ = cost_of_cli("push", image, teacher.path)

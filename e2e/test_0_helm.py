@@ -1,11 +1,16 @@
 """Installs, upgrades and uninstalls with Helm. Each test leaves the cluster without TKM."""
 
 import pytest
+import yaml
 
 from e2e import images
 from e2e.cluster import OPERATOR, ROOT, until
+from e2e.scale_to_zero import warm_after_scaling_to_zero
 from e2e.tenant import Tenant
 from harness import last_release
+from harness.bundle import bundle_files, install_as_olm
+from harness.manifests import render
+from tkm import __version__
 from tkm.testing import program
 
 RELEASE = ROOT / "dist" / images.NEXT_VERSION
@@ -112,3 +117,33 @@ def test_helm_installs_under_any_name_and_uninstalls_only_when_no_pod_would_be_s
     uninstall(cluster, tenant, "kernels", "ml-platform")
     assert "schedulingGates" not in follower.get("pod", "gated")["spec"]
     cluster.kubectl("delete", "namespace", follower.name, "ml-platform", "--wait=false")
+
+
+@pytest.mark.long
+def test_what_was_learned_outlives_every_gpu_node_and_a_helm_upgrade(cluster, workload_image):
+    install(cluster, "tkm", "tkm-system")
+
+    with warm_after_scaling_to_zero(
+        cluster, workload_image, lambda: install(cluster, "tkm", "tkm-system", "--set=config.logging.level=debug")
+    ):
+        pass
+
+    helm(cluster, "uninstall", "tkm", "--namespace=tkm-system", "--wait")
+
+
+@pytest.mark.long
+def test_what_was_learned_outlives_every_gpu_node_and_an_upgrade_of_the_olm_bundle(cluster, workload_image):
+    def install_bundle(version):
+        image = cluster.push_image("tkm", f"tkm:{version}")
+        files = bundle_files(render("kind-gpu-sim").replace(f"image: tkm:{__version__}", f"image: {image}"), version)
+        objects = [yaml.safe_load(text) for path, text in files.items() if path.startswith("manifests/")]
+        install_as_olm(cluster, objects, "tkm-system")
+        cluster.kubectl("wait", "--for=create", "-n", "tkm-system", "daemonset/tkm-agent", "--timeout=120s")
+        cluster.rolled_out()
+
+    install_bundle("1.0.0")
+
+    with warm_after_scaling_to_zero(cluster, workload_image, lambda: install_bundle("1.0.1")):
+        pass
+
+    cluster.kubectl("delete", OF_TKM, "-l", "app.kubernetes.io/name=tkm")

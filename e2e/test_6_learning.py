@@ -5,12 +5,17 @@ import json
 import random
 import subprocess
 from functools import partial
+from pathlib import Path
+
+import pytest
+import yaml
 
 from e2e.cluster import until
 from e2e.learner import LISTEN, from_annotation
+from e2e.scale_to_zero import warm_after_scaling_to_zero
 from e2e.tenant import Tenant
 from harness import vllm_caches
-from harness.workloads import NEW_SHAPE, SIX
+from harness.workloads import NEW_SHAPE, SIX, run_triton, tkm, tkm_json
 from tkm._common.certificates import issue
 from tkm.oci.signing.keys import parse_private_key
 
@@ -42,6 +47,26 @@ def test_a_pod_that_ends_at_once_teaches_new_and_running_pods_and_an_empty_hub_i
     assert learner.compile(running, shapes=NEW_SHAPE).all_hit
 
 
+def test_what_was_learned_outlives_every_gpu_node_and_an_upgrade_and_an_editor_can_pull_it(
+    cluster, machines, workload_image, tmp_path
+):
+    with warm_after_scaling_to_zero(cluster, workload_image, lambda: cluster.deploy("after-zero")) as learner:
+        learner.kubectl("create", "serviceaccount", "editor")
+        editor = f"--serviceaccount={learner.name}:editor"
+        learner.kubectl("create", "rolebinding", "editor", "--clusterrole=edit", editor)
+        kubeconfig = yaml.safe_load(Path(cluster.kubeconfig).read_text())
+        kubeconfig["users"][0]["user"] = {"token": learner.kubectl("create", "token", "editor").strip()}
+        (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
+        flags = "-n", learner.name, "--kubeconfig", tmp_path / "kubeconfig"
+        assert "bind the Role tkm-hub-proxy-role" in tkm("inspect", "tkc/kernels", *flags, status=4).stderr
+        cluster.kubectl("create", "rolebinding", learner.name, "-n", "tkm-system", "--role=tkm-hub-proxy-role", editor)
+
+        (workload,) = tkm_json("inspect", "tkc/kernels", *flags)["workloads"]
+        tkm("pull", "tkc/kernels", tmp_path / "pulled", *flags)
+
+        assert (workload["pod"], run_triton(tmp_path / "pulled", shapes=SIX)[:2]) == ("first", (6, 6))
+
+
 def test_twenty_held_replicas_compile_each_kernel_once(cluster, learner):
     learn = {"serviceAccounts": ["default"], "holdFollowers": "8m"}
     learner.apply("tkm.io/v1alpha1", "TritonKernelCache", "kernels", spec={"learn": learn})
@@ -69,6 +94,7 @@ def many_kernels(tenant, pod, count, first=0):
     return json.loads(run_in(tenant, pod, "python3", "/files/many_kernels.py", count, first))["hits"]
 
 
+@pytest.mark.long
 def test_twenty_teachers_lose_nothing_while_tkms_pods_are_killed_and_the_output_serves_elsewhere(cluster, learner):
     key, image = issue("signer").key.decode(), f"{cluster.registry}/learned:latest"
     learner.apply("v1", "Secret", "key", stringData={"cosign.key": key})
@@ -87,7 +113,10 @@ def test_twenty_teachers_lose_nothing_while_tkms_pods_are_killed_and_the_output_
 
     until(lambda: len(run_in(learner, "pod-0", "ls", "/var/cache/tkm/triton").split()) == 20)
     wait_for(learner, "learned.entries", 20)
-    assert len(cluster.get("tkcl", f"ns.{learner.name}.kernels")["status"]["segments"]) <= 8
+    assert (
+        sum("lostAt" not in each for each in cluster.get("tkcl", f"ns.{learner.name}.kernels")["status"]["segments"])
+        <= 8
+    )
     assert many_kernels(learner, "pod-0", 20) == 20
 
     learn["output"] = {"image": image, "signingKey": {"name": "key"}}

@@ -152,3 +152,24 @@ def _description_of(crd):
     about = version["schema"]["openAPIV3Schema"]["description"]
     name = crd["metadata"]["name"]
     return {"name": name, "version": version["name"], "kind": kind, "displayName": kind, "description": about}
+
+
+def install_as_olm(plane, objects, namespace):
+    """Creates or upgrades what OLM would for these objects of a bundle."""
+
+    def apply(*more):
+        plane.kubectl("apply", "--server-side", "-n", namespace, "-f", "-", stdin=yaml.safe_dump_all(more))
+
+    (csv,) = (obj for obj in objects if obj["kind"] == "ClusterServiceVersion")
+    apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+    apply(*(obj for obj in objects if obj is not csv))
+    for each in csv["spec"]["install"]["spec"]["clusterPermissions"]:
+        name = each["serviceAccountName"]
+        apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}})
+        header = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}}
+        apply(header | {"rules": each["rules"]})
+        role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name}
+        subjects = [{"kind": "ServiceAccount", "name": name, "namespace": namespace}]
+        apply(header | {"kind": "ClusterRoleBinding", "roleRef": role, "subjects": subjects})
+    for each in csv["spec"]["install"]["spec"]["deployments"]:
+        apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": each["name"]}, "spec": each["spec"]})

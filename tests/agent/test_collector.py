@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import os
 import random
+import resource
 import shutil
 
 import pytest
@@ -187,3 +188,19 @@ def test_a_model_of_200_mb_is_learned(tmp_path):
 def test_ranks_that_compiled_side_by_side_save_the_time_of_the_slowest():
     graphs = {Work("graph", f"x/rank_{rank}_0/artifact_{part}"): 60 + rank for rank in range(8) for part in range(3)}
     assert seconds_saved(graphs | {Work("kernel", "a"): 1, Work("kernel", "b"): 1}) == 69
+
+
+def test_entries_with_more_files_than_the_process_may_open_are_all_taken_and_forgotten_once_gone(tmp_path):
+    (root := tmp_path / "tree").mkdir()
+    for number in range(600):
+        (root / f"{number}.py").write_text("x")
+    collector, limits = collector_of("inductor", root), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        assert len(collect(collector, tmp_path / "learned", has_ended=True)) == 600
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+    for file in root.iterdir():
+        file.unlink()
+    assert (collect(collector, tmp_path / "learned", has_ended=True), collector._seen) == ({}, {})

@@ -9,30 +9,11 @@ import pytest
 import yaml
 
 from harness.api import kubeconfig_via
-from harness.bundle import OPERATOR, OTHER_OBJECTS, bundle_files
+from harness.bundle import OPERATOR, OTHER_OBJECTS, bundle_files, install_as_olm
 from harness.manifests import by_name, render
 from tkm.testing import ControlPlane, SetupError, eventually
 
 pytestmark = pytest.mark.slow
-
-
-def install_as_olm(plane, objects, namespace):
-    def apply(*more):
-        plane.kubectl("apply", "--server-side", "-n", namespace, "-f", "-", stdin=yaml.safe_dump_all(more))
-
-    (csv,) = (obj for obj in objects if obj["kind"] == "ClusterServiceVersion")
-    plane.kubectl("create", "namespace", namespace)
-    apply(*(obj for obj in objects if obj is not csv))
-    for each in csv["spec"]["install"]["spec"]["clusterPermissions"]:
-        name = each["serviceAccountName"]
-        plane.kubectl("create", "serviceaccount", name, "-n", namespace)
-        header = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}}
-        apply(header | {"rules": each["rules"]})
-        plane.kubectl(
-            "create", "clusterrolebinding", name, f"--clusterrole={name}", f"--serviceaccount={namespace}:{name}"
-        )
-    for each in csv["spec"]["install"]["spec"]["deployments"]:
-        apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": each["name"]}, "spec": each["spec"]})
 
 
 async def test_the_bundle_and_its_installer_make_a_whole_installation_in_any_namespace(tmp_path):

@@ -13,6 +13,7 @@ Interval = tuple[int, int]
 _TIME_TAKEN = re.compile(rb"(?s)_time_taken_ns\x94(?:J(.{4})|\x8a\x05(.{5})|\x8a\x06(.{6}))")
 """In a pickle, the attribute's name is followed by an integer of four to six bytes."""
 _LONGEST_NS = 3600 * 10**9
+_INTERVALS_KEPT = 1000
 
 
 def is_part_of_a_graph(kernel_name: str) -> bool:
@@ -48,5 +49,6 @@ class Timeline:
             later.append(self._covered.pop())
         overlapping = [each for each in later if each[0] <= end]
         merged = min([start, *(each[0] for each in overlapping)]), max([end, *(each[1] for each in overlapping)])
+        del self._covered[:-_INTERVALS_KEPT]
         self._covered += [merged, *(each for each in reversed(later) if each[0] > end)]
         return (merged[1] - merged[0] - sum(last - first for first, last in overlapping)) / 1e9

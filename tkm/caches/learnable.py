@@ -81,7 +81,9 @@ class Layout:
     def is_debris(self, path: str) -> bool:
         """Returns whether a file or directory is a lock or a temporary one, which no pod needs."""
         name = path.rpartition("/")[2]
-        if is_lock(name) or name.startswith(("tmp.", ".tkm-")) or any(map(PurePosixPath(path).match, self._debris)):
+        if is_lock(name) or name.startswith(("tmp.", ".tkm-")):
+            return True
+        if self._debris and any(map(PurePosixPath(path).match, self._debris)):
             return True
         is_inductors = self.kind.name == "inductor" or path.startswith((f"{COMPILED}/", f"{AOT}/"))
         return is_inductors and inductor.is_debris(name)

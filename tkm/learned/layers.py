@@ -2,23 +2,24 @@
 
 import contextlib
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from tkm._common.threads import in_thread
+from tkm._common.threads import checkpoint, in_thread
 from tkm.api.hub import Partition
 from tkm.caches.learnable import key_holding, kind_of_part
 from tkm.oci import tar
-from tkm.oci.compression import CORRUPT, zstd_quickly
+from tkm.oci.compression import CORRUPT, decompressing, zstd_quickly
 from tkm.oci.errors import BadImage, LimitExceeded
 from tkm.oci.manifests import LAYER_ZSTD, Descriptor
 from tkm.oci.pack import Member, PackedLayer, write_archive, write_layer
-from tkm.oci.unpack import WHITEOUT, decompressed
+from tkm.oci.unpack import WHITEOUT
 
-_HEADER_BYTES = 4096
+_HEADER_BYTES, _CHUNK = 4096, 256 << 10
 
 
 @dataclass
@@ -47,7 +48,7 @@ async def pack(partition: Partition, root: Path, paths: Iterable[str], layer: Pa
     keeps_times = kind_of_part(partition.tree, partition.scope).is_opaque
 
     def member(path: str) -> Member:
-        status = (root / path).stat()
+        status = os.stat(f"{root}/{path}")
         mtime_ns = status.st_mtime_ns if keeps_times else 0
         return Member(
             f"{partition.tree}/{path}", f"{root}/{path}", status.st_size, bool(status.st_mode & 0o100), mtime_ns
@@ -67,7 +68,7 @@ def check(tree: str, piece: Piece, most_bytes: int, most_files: int) -> tuple[Pa
             archive.update(chunk)
             yield chunk
 
-    with _opened(piece.layer, most_bytes + most_files * _HEADER_BYTES) as chunks:
+    with _opened(piece.layer, most_bytes + (most_files + 4) * _HEADER_BYTES) as chunks:
         for _ in _kept_files(tree, whole := hashed(chunks), piece, contents):
             if len(contents.file_hashes) > most_files:
                 raise LimitExceeded(f"the layer has more than {most_files} files")
@@ -93,9 +94,16 @@ def merge(tree: str, pieces: Sequence[Piece], size: int, layer: Path) -> tuple[P
 
 @contextlib.contextmanager
 def _opened(layer: Path, most_bytes: int) -> Iterator[Iterator[bytes]]:
+    def chunks(stream: BinaryIO, left: int) -> Iterator[bytes]:
+        while chunk := stream.read(_CHUNK):
+            checkpoint()
+            if (left := left - len(chunk)) < 0:
+                raise LimitExceeded("the layer unpacks to more than its stated size")
+            yield chunk
+
     try:
-        with layer.open("rb") as file, contextlib.closing(decompressed(file, most_bytes)) as chunks:
-            yield chunks
+        with layer.open("rb") as file, decompressing(file) as stream:
+            yield chunks(stream, most_bytes)
     except CORRUPT as error:
         raise tar.incomplete(error) from None
 

@@ -29,7 +29,7 @@ _CHUNK = 1 << 20
 _CHUNKS_AHEAD = 8
 
 
-def decompressed(layer: BinaryIO, limit: int) -> Generator[bytes, None, None]:
+def _decompressed(layer: BinaryIO, limit: int) -> Generator[bytes, None, None]:
     """Decompresses in a second thread, while the caller creates files."""
     layer.seek(0)
     stream, size = decompressing(layer), 0
@@ -74,7 +74,7 @@ class Unpacker:
         self._layer += 1
         limit = self._limits.unpacked_bytes + 2048 * self._limits.files  # Allow for the tar headers too.
         try:
-            with contextlib.closing(decompressed(layer, limit)) as chunks, ThreadPoolExecutor(1, "unpack") as thread:
+            with contextlib.closing(_decompressed(layer, limit)) as chunks, ThreadPoolExecutor(1, "unpack") as thread:
                 reader, self._writer = tar.TarReader(chunks), FileWriter(thread, self._open_to_all, self._keep_mtimes)
                 for header in reader.headers():
                     self._apply_one(header, reader)

@@ -54,7 +54,7 @@ class CacheContainer:
         self.member, self._runtime, description = member, runtime, member.description
         self.changed, self.is_prepared = asyncio.Event(), asyncio.Event()
         vote = description.vote(member.expected.workload)
-        self._delivering = Delivering(member.services, member.places, vote, description.has_ranks)
+        self._delivering = Delivering(member.services, member.places, member.id, vote, description.has_ranks)
         self._healing = Healing(member, self._delivering)
         self._life: _Life | None = None
         self._from_runtime: Run | None = None

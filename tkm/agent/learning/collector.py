@@ -7,15 +7,17 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import resource
 import stat
 import struct
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from tkm._common.files import open_beneath, read_small
+from tkm._common.files import open_beneath, read_small, write_all
 from tkm._common.text import printable
 from tkm.agent.learning.places import MOST_LISTED, Listing, Place
 from tkm.api.hub import MAX_ENTRY_BYTES, MAX_FILES_PER_ENTRY
@@ -26,6 +28,9 @@ QUIET_SECONDS = 2.0
 """An entry that no file marks as complete is taken once nothing in its part of the tree has changed for this long."""
 _PATIENCE_SECONDS = 600
 _FILES_AT_ONCE, _MOST_NAMED = 20_000, 100
+_SHARE_OF_HANDLES = 8
+"""One look keeps at most this part of the process's limit open, because other containers are looked at meanwhile."""
+_CHUNK = 1 << 20
 _SETTLED_NS = 10**9
 _LOCK_QUERY = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
@@ -45,14 +50,16 @@ class Entry(NamedTuple):
 
 @dataclass
 class Opened:
-    """An entry whose files are open, so that they can still be read after the kubelet has removed the volume."""
+    """A finished entry. Those of its files that are open can be read after the kubelet has removed the volume."""
 
     key: str
     scope: Scope
     signature: int
     written_at: float
+    settled_at: int | None
+    """The time of the entry's directory, if that would change with the entry."""
+    statuses: _Files
     handles: dict[str, int] = field(default_factory=dict)
-    statuses: dict[str, os.stat_result] = field(default_factory=dict)
 
     def close(self) -> None:
         while self.handles:
@@ -81,6 +88,7 @@ class Collector:
 
     def open_finished(self, has_ended: bool, max_bytes: int, postponed: Collection[str] = ()) -> list[Opened]:
         """Opens the entries that the pod has finished since the last call. The caller must close them."""
+        most_handles = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _SHARE_OF_HANDLES
         layout, now, directories = self.place.layout, time.time(), dict[str, int]()
 
         def is_settled(path: str, status: os.stat_result) -> bool:
@@ -97,17 +105,20 @@ class Collector:
         for key, files in written.files.items():
             last_write[scopes[key]] = max(last_write.get(scopes[key], 0), _changed_at(files))
         opened, unfinished, count = list[Opened](), dict[str, str](), 0
+        self._seen = {key: each for key, each in self._seen.items() if key in written.files or key in directories}
+        self._settled = {key: each for key, each in self._settled.items() if key in directories}
         for key, files in written.files.items():
             signature = hash(frozenset((path, each.st_size, each.st_mtime_ns) for path, each in files.items()))
+            is_marked = layout.is_marked(files)
+            # A compiler that marks its entries renames their files into place, which changes the directory.
+            settled_at = at if is_marked and (at := directories.get(key)) and at < now * 1e9 - _SETTLED_NS else None
             if self._seen.get(key) == signature:
-                # A compiler that marks its entries renames their files into place, which changes the directory.
-                if key in directories and layout.is_marked(files) and key not in self.not_learned:
-                    self._settled |= {key: directories[key]} if directories[key] < now * 1e9 - _SETTLED_NS else {}
+                self._settled |= {key: settled_at} if settled_at and key not in self.not_learned else {}
                 continue
-            is_quiet = has_ended or layout.is_marked(files) or now - last_write[scopes[key]] >= QUIET_SECONDS
+            is_quiet = has_ended or is_marked or now - last_write[scopes[key]] >= QUIET_SECONDS
             if count >= _FILES_AT_ONCE or key in postponed or not is_quiet:
                 unfinished[key] = "its files keep changing"
-            elif not layout.is_complete(whole := self._files_of(key, files)):
+            elif not layout.is_complete(whole := self._files_of(key, written)):
                 unfinished[key] = "its compiler has not finished it"
             elif key == SNAPSHOT and not has_ended and (lock := self._held_lock(written, now - last_write["snapshot"])):
                 unfinished[key] = f"its compiler holds {lock}"
@@ -115,48 +126,78 @@ class Collector:
                 self._seen[key] = signature
                 self._refuse(key, excess, is_fault=True)
             else:
-                opened.append(entry := Opened(key, scopes[key], signature, _changed_at(files)))
-                count += len(whole)
-                self._open(entry, whole)
+                opened.append(entry := Opened(key, scopes[key], signature, _changed_at(files), settled_at, whole))
+                if (count := count + len(whole)) <= most_handles:
+                    with contextlib.suppress(OSError):  # Whatever is not open by then is opened when it is copied.
+                        entry.handles.update(self._handles_of(whole))
         self._note_unfinished(unfinished, has_ended and count < _FILES_AT_ONCE)
         return opened
 
     def copy(self, opened: Opened, destination: Path) -> Entry | None:
         """Returns None if the entry is damaged, or has changed since it was listed."""
-        if opened.handles.keys() != opened.statuses.keys():
-            return None
-        for path, handle in opened.handles.items():
-            if not _copy_file(handle, opened.statuses[path], destination / path):
-                return None
-        if any(_has_changed(os.fstat(opened.handles[path]), status) for path, status in opened.statuses.items()):
+        kind, paths = kind_of_part(self.place.tree, opened.scope), sorted(opened.statuses)
+        if (hashes := self._copy_files(opened, str(destination))) is None:
             return None
         self._seen[opened.key] = opened.signature
-        kind, paths = kind_of_part(self.place.tree, opened.scope), sorted(opened.handles)
         if damage := damage_in_entry(kind, destination, paths):
             self._refuse(opened.key, f"it is damaged: {damage.replace(f'{destination}/', '')}", is_fault=True)
             return None
         self.not_learned.pop(opened.key, None)
         self.faults.discard(opened.key)
-        version, size = hashlib.sha256(), 0
-        for path in paths:
-            if kind.rewrites(path):  # This also takes the secrets out of the variables that vLLM records.
-                content = read_small(destination / path, 1 << 30)
-                (destination / path).write_bytes(kind.rewrite(path, content, usual_location(self.place.tree), paths))
-                os.utime(destination / path, ns=(opened.statuses[path].st_mtime_ns,) * 2)
-            with (destination / path).open("rb") as file:
-                version.update(path.encode() + hashlib.file_digest(file, "sha256").digest())
-                size += file.tell()
-        return Entry(opened.key, opened.scope, paths, size, version.hexdigest()[:16], opened.written_at)
+        self._settled |= {opened.key: opened.settled_at} if opened.settled_at else {}
+        size = sum(each.st_size for each in opened.statuses.values())
+        for path in filter(kind.rewrites, paths):  # This also takes the secrets out of the variables that vLLM records.
+            original = read_small(file := f"{destination}/{path}", 1 << 30)
+            content = kind.rewrite(path, original, usual_location(self.place.tree), paths)
+            hashes[path], size = _write(file, [content], opened.statuses[path]), size + len(content) - len(original)
+        version = hashlib.sha256(b"".join(path.encode() + hashes[path] for path in paths)).hexdigest()[:16]
+        return Entry(opened.key, opened.scope, paths, size, version, opened.written_at)
 
-    def _files_of(self, key: str, written: _Files) -> _Files:
+    def _copy_files(self, opened: Opened, destination: str) -> dict[str, bytes] | None:
+        """Returns the hash of each file, or None if the pod has changed one meanwhile."""
+        hashes, others = {}, [path for path in opened.statuses if path not in opened.handles]
+
+        def copy(path: str, handle: int) -> None:
+            if _has_changed(os.fstat(handle), listed := opened.statuses[path]):
+                raise FileNotFoundError
+            file = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                hashes[path] = _write(f"{destination}/{path}", _chunks(file, listed.st_size), listed)
+                if _has_changed(os.fstat(file), listed):
+                    raise FileNotFoundError
+            finally:
+                os.close(file)
+
+        try:
+            for directory in {path.rpartition("/")[0] for path in opened.statuses}:
+                os.makedirs(f"{destination}/{directory}", exist_ok=True)
+            for path, handle in opened.handles.items():
+                copy(path, handle)
+            for path, handle in self._handles_of(others):
+                try:
+                    copy(path, handle)
+                finally:
+                    os.close(handle)
+        except (FileNotFoundError, NotADirectoryError, FileExistsError, BlockingIOError):
+            return None
+        return hashes
+
+    def _files_of(self, key: str, written: Listing) -> _Files:
         """Returns all of an entry's files, including those that the pod was given and has not changed."""
-        return written if key in written else self.place.all_below("" if key == SNAPSHOT else key).files[key]
+        files = written.files[key]
+        if key in files or (self.place.writes == self.place.view and key not in written.partly_given):
+            return files
+        return self.place.all_below("" if key == SNAPSHOT else key).files[key]
 
-    def _open(self, entry: Opened, files: _Files) -> None:
-        entry.statuses = dict(files)
-        for path in files:
-            with contextlib.suppress(OSError):  # With O_PATH, a pipe or a device is never opened.
-                entry.handles[path] = open_beneath(self.place.view, self.place.in_volume(path), os.O_PATH)
+    def _handles_of(self, paths: Iterable[str]) -> Iterator[tuple[str, int]]:
+        """The caller must close them. With O_PATH, a pipe or a device is never opened, and no link is followed."""
+        for directory, some in groupby(paths, lambda path: path.rpartition("/")[0]):
+            parent = open_beneath(self.place.view, self.place.in_volume(directory), os.O_DIRECTORY)
+            try:
+                for path in some:
+                    yield path, os.open(path.rpartition("/")[2], os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)
+            finally:
+                os.close(parent)
 
     def _held_lock(self, written: Listing, quiet_seconds: float) -> str | None:
         """PyTorch's and AITER's locks are held while they exist, unless a killed build has left them behind."""
@@ -175,10 +216,11 @@ class Collector:
         return None
 
     def _is_locked(self, path: str) -> bool:
-        with (
-            contextlib.suppress(OSError),
-            _reopened(open_beneath(self.place.view, self.place.in_volume(path), os.O_PATH), own=True) as file,
-        ):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            stack.callback(os.close, handle := open_beneath(self.place.view, self.place.in_volume(path), os.O_PATH))
+            if not stat.S_ISREG(os.fstat(handle).st_mode):
+                return False
+            stack.callback(os.close, file := os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK))
             if fcntl.fcntl(file, fcntl.F_GETLK, _LOCK_QUERY)[:2] != struct.pack("h", fcntl.F_UNLCK):
                 return True
             try:
@@ -215,34 +257,26 @@ def _why_too_large(files: _Files, max_bytes: int) -> str | None:
 
 
 def _has_changed(now: os.stat_result, listed: os.stat_result) -> bool:
-    return (now.st_size, now.st_mtime_ns) != (listed.st_size, listed.st_mtime_ns)
+    return not stat.S_ISREG(now.st_mode) or (now.st_size, now.st_mtime_ns) != (listed.st_size, listed.st_mtime_ns)
 
 
-@contextlib.contextmanager
-def _reopened(handle: int, own: bool = False) -> Iterator[int]:
-    """Opens a regular file for reading. With `own`, it also closes `handle`."""
-    with contextlib.ExitStack() as stack:
-        if own:
-            stack.callback(os.close, handle)
-        if not stat.S_ISREG(os.fstat(handle).st_mode):
-            raise FileNotFoundError
-        stack.callback(os.close, file := os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK))
-        yield file
+def _chunks(file: int, size: int) -> Iterator[bytes]:
+    while size and (chunk := os.read(file, min(size, _CHUNK))):
+        size -= len(chunk)
+        yield chunk
 
 
-def _copy_file(handle: int, listed: os.stat_result, copy: Path) -> bool:
+def _write(path: str, chunks: Iterable[bytes], listed: os.stat_result) -> bytes:
+    """Returns the file's hash. It keeps the time, since ninja compares times, and they show a kernel's cost."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    hasher, file = hashlib.sha256(), os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
     try:
-        with _reopened(handle) as source:
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            with open(
-                os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644 | listed.st_mode & 0o111), "wb"
-            ) as file:
-                copied = 0
-                while sent := os.sendfile(file.fileno(), source, copied, listed.st_size - copied):
-                    copied += sent
-    except (FileNotFoundError, NotADirectoryError, FileExistsError, BlockingIOError):
-        return False
-    os.utime(
-        copy, ns=(listed.st_mtime_ns, listed.st_mtime_ns)
-    )  # ninja compares the times, and they show a kernel's cost.
-    return True
+        os.fchmod(file, 0o777 if listed.st_mode & 0o100 else 0o666)  # The file may become one of the store's.
+        for chunk in chunks:
+            hasher.update(chunk)
+            write_all(file, chunk)
+        os.utime(file, ns=(listed.st_mtime_ns, listed.st_mtime_ns))
+    finally:
+        os.close(file)
+    return hasher.digest()

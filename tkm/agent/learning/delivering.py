@@ -45,9 +45,11 @@ class _Agreement:
 
 
 class Delivering:
-    def __init__(self, services: Services, places: list[Place], vote: Vote | None, has_ranks: bool) -> None:
+    def __init__(
+        self, services: Services, places: list[Place], teacher: str, vote: Vote | None, has_ranks: bool
+    ) -> None:
         """`vote` is set for a container of a gang. `has_ranks` is also True for one with several GPUs."""
-        self.receiving = Receiving(services, places)
+        self.receiving = Receiving(services, places, teacher)
         self._services, self._places, self._vote, self._has_ranks = services, places, vote, has_ranks
         self.is_prepared = False
         self.nearest: Nearest | None = None

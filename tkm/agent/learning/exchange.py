@@ -68,6 +68,12 @@ class Exchange:
         self.changed.set()
 
     async def run(self) -> None:
+        try:
+            await self._keep_up()
+        finally:
+            self._forget_uploads(self.spool.directory)
+
+    async def _keep_up(self) -> None:
         failures = 0
         while True:
             try:
@@ -94,6 +100,7 @@ class Exchange:
             self._saved = holdings
         for name, batch in list(self.spool.batches.items()):
             if (pause := await self._advance(name, batch, delivery)) is None:
+                self._forget_uploads(self.spool.files_of(name))
                 await asyncio.to_thread(self.spool.remove, name)
                 self._accepted_at.pop(name, None)
                 self._offer_again_at.pop(name, None)
@@ -105,6 +112,10 @@ class Exchange:
             await self._services.hub.report_hits(delivery, HitList(epoch=learned.epoch, keys=some))
             self._hits.difference_update(some)
         return min(pauses)
+
+    def _forget_uploads(self, below: Path) -> None:
+        puller = self._services.puller
+        puller.uploaded = {key: each for key, each in puller.uploaded.items() if not each[0].is_relative_to(below)}
 
     def _change_holdings(self, **changes: object) -> None:
         self.spool.holdings = self.spool.holdings.model_copy(update=changes)
@@ -241,7 +252,10 @@ class Exchange:
             self.changed.set()  # The node may already hold these entries, and then the batch is finished.
         if wanted := {key: offered[key] for key in grant.wanted if key in offered}:
             paths = [path for key in wanted for path in batch.files[key]]
-            await self._upload(delivery, batch.partition, self.spool.files_of(name), paths, wanted, batch.source)
+            digest = await self._upload(
+                delivery, batch.partition, root := self.spool.files_of(name), paths, wanted, batch.source
+            )
+            self._services.puller.uploaded[delivery.spec.cache.uid, digest] = root, paths
         if grant.elsewhere:
             self._offer_again_at[name] = time.monotonic() + GRANT_SECONDS
         else:
@@ -256,7 +270,8 @@ class Exchange:
         origins: Mapping[str, Origin],
         source: Source | None = None,
         restores: str | None = None,
-    ) -> None:
+    ) -> str:
+        """Returns the digest of the layer."""
         scratch, epoch = await asyncio.to_thread(self.spool.new_scratch), self.learned.epoch
         try:
             layer, size = await layers.pack(partition, root, paths, scratch / "layer")
@@ -264,6 +279,7 @@ class Exchange:
                 epoch=epoch, partition=partition, source=source, origins=origins, size=size, restores=restores
             )
             await self._services.hub.upload(delivery, upload, layer)
+            return layer.descriptor.digest
         finally:
             await asyncio.to_thread(remove_tree, scratch)
 

@@ -23,6 +23,8 @@ MOST_LISTED, _MAX_DEPTH, _MAX_PATH = 500_000, 48, 1000
 class Listing:
     files: dict[str, dict[str, os.stat_result]] = field(default_factory=lambda: defaultdict(dict))
     """By the key of their entry, and then by their path in the tree."""
+    partly_given: set[str] = field(default_factory=set)
+    """The keys of the entries that also have files which are not listed."""
     locks: dict[str, os.stat_result] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     """Why each of these paths cannot be learned."""
@@ -93,16 +95,20 @@ class Place:
                     pending += [] if is_settled(path, status) else [path]
                 elif is_wanted(status):
                     found.files[self.layout.key_of(path)][path] = status
+                else:
+                    found.partly_given.add(self.layout.key_of(path))
         return found
 
     def _children(self, root: Path, directory: str) -> Iterator[tuple[str, os.stat_result]]:
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:  # The pod may have deleted the directory.
             stack.callback(os.close, descriptor := open_beneath(root, self.in_volume(directory), os.O_DIRECTORY))
             for entry in stack.enter_context(os.scandir(descriptor)):
-                with contextlib.suppress(OSError):
+                try:
                     status = entry.stat(follow_symlinks=False)
-                    if not (stat.S_ISCHR(status.st_mode) and not status.st_rdev):  # An overlay marks deletions so.
-                        yield f"{directory}/{entry.name}".lstrip("/"), status
+                except OSError:
+                    continue
+                if status.st_rdev or not stat.S_ISCHR(status.st_mode):  # An overlay marks a deletion with device 0.
+                    yield f"{directory}/{entry.name}" if directory else entry.name, status
 
 
 def places_in(volume: Volume, writes: Path, table: CacheTable, has_ranks: bool) -> list[Place]:

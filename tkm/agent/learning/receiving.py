@@ -6,6 +6,7 @@ hidden directory of its volume beforehand, and renamed into place when they have
 
 import asyncio
 import contextlib
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,13 +22,13 @@ from tkm.agent.learning.places import Place
 from tkm.agent.learning.services import Services
 from tkm.agent.pull.tree_ref import ref_of_segment
 from tkm.agent.store.capacity import spare_bytes
-from tkm.agent.store.tree import View
+from tkm.agent.store.tree import StoredTree, View
 from tkm.agent.volumes.copier import Copier, discard_staged, in_copying_thread
 from tkm.agent.volumes.files import NoRoom
 from tkm.agent.volumes.record import Volume
 from tkm.api.delivery import Segment
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
-from tkm.caches.learnable import SCOPES, Scope, denials_of
+from tkm.caches.learnable import SCOPES, WORKLOAD_SCOPES, Scope, denials_of
 from tkm.caches.origins import ORIGINS_FILE, Origin, read_origins
 
 
@@ -66,13 +67,16 @@ class _Received:
 
 
 class Receiving:
-    def __init__(self, services: Services, places: Sequence[Place]) -> None:
-        self._services, self._places = services, places
+    def __init__(self, services: Services, places: Sequence[Place], teacher: str) -> None:
+        """`teacher` is how the origins of entries name this container."""
+        self._services, self._places, self._teacher = services, places, teacher
         self.given: dict[tuple[Place, str], Origin] = {}
         """The version of each entry that the container was given."""
         self.teachers: set[str] = set()
         """Some of the pods that taught those entries."""
         self.problems: dict[Part, TkmError] = {}
+        self._since = time.time()
+        """What the container compiled before this time may have been removed since."""
         self._staged: dict[Part, _Staged] = {}
         self._received: dict[Part, _Received] = {}
 
@@ -132,10 +136,12 @@ class Receiving:
             raise error
         if len(trees := list(filter(None, (services.store.get(ref.key) for ref in refs)))) < len(refs):
             return
-        earlier, view = self._received.get(part, _Received()).layers, View(part.place.location, part.place.under)
+        earlier = self._received.get(part, _Received()).layers
         with services.store.pinned([ref.key for ref in refs]):
             layers = {
-                segment.digest: [await services.store.view(tree, view), *([] if view.stands_alone else [tree.files])]
+                segment.digest: earlier[segment.digest]
+                if segment.digest in earlier
+                else await self._layers_of(part, tree)
                 for segment, tree in zip(segments, trees, strict=True)
             }
             new = [layer for digest, some in layers.items() if digest not in earlier for layer in some]
@@ -145,6 +151,15 @@ class Receiving:
                 self._staged[part] = _Staged(segments, copier, layers, origins, size := copier.size)
                 await self._add_copied_bytes(part.place, size)
         self.problems.pop(part, None)
+
+    async def _layers_of(self, part: Part, tree: StoredTree) -> list[Path]:
+        """Returns none for kernels that the container has itself just compiled."""
+        if part.scope not in WORKLOAD_SCOPES:
+            origins = await asyncio.to_thread(read_origins, tree.files)
+            if all(each.teacher == self._teacher and each.written_at > self._since for each in origins.values()):
+                return []
+        view = View(part.place.location, part.place.under)
+        return [await self._services.store.view(tree, view), *([] if view.stands_alone else [tree.files])]
 
     def _copy(
         self, part: Part, volume: Volume, layers: list[Path], deny: Collection[str]
@@ -173,19 +188,23 @@ class Receiving:
         services = self._services
         for volume_id in dict.fromkeys(part.place.volume_id for part in parts):
             own = {part: self._staged.pop(part) for part in parts if part.place.volume_id == volume_id}
-            async with services.monitor.paused(volume_id, scan_first=is_late):
+            adds_late = is_late and any(each.size for each in own.values())
+            async with services.monitor.paused(volume_id, scan_first=adds_late):
                 for part, staged in own.items():
                     if part.scope == "snapshot":
                         self._keep_times(part.place, staged.copier)
                 await asyncio.to_thread(_publish, own)
                 for part, staged in own.items():
-                    self._received[part] = _Received(staged.layers, sum(each.entries for each in staged.segments))
+                    self._received[part] = _Received(
+                        staged.layers, sum(each.entries for each in staged.segments if staged.layers[each.digest])
+                    )
                     self.given |= {(part.place, key): origin for key, origin in staged.origins.items()}
                     self.teachers.update(
                         islice({each.pod for each in staged.origins.values()}, max(3 - len(self.teachers), 0))
                     )
-                await self._record(volume_id, is_late and any(each.size for each in own.values()))
-            await services.monitor.watch_for_hits(volume_id)
+                await self._record(volume_id, adds_late)
+            if any(each.size for each in own.values()):
+                await services.monitor.watch_for_hits(volume_id)
 
     async def _discard(self, part: Part) -> None:
         staged = self._staged.pop(part)
@@ -223,7 +242,7 @@ class Receiving:
     async def forget(self, is_gone: Callable[[Place, str], bool]) -> None:
         """Called after entries were removed from the volumes, so that the parts are delivered again."""
         self.given = {where: origin for where, origin in self.given.items() if not is_gone(*where)}
-        self._received.clear()
+        self._received, self._since = {}, time.time()
         for part in self.staged:
             await self._discard(part)
         for volume_id in {place.volume_id for place in self._places}:

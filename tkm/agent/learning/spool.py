@@ -104,9 +104,11 @@ class Spool:
     ) -> None:
         for some in _in_batches(entries):
             files = self.files_of(name := f"{time.time_ns()}-{os.urandom(2).hex()}")
-            for path in (path for entry in some.values() for path in entry.files):
-                (files / path).parent.mkdir(parents=True, exist_ok=True)
-                os.link(root / path, files / path)
+            paths = [path for entry in some.values() for path in entry.files]
+            for directory in {path.rpartition("/")[0] for path in paths}:
+                os.makedirs(f"{files}/{directory}", exist_ok=True)
+            for path in paths:
+                os.link(f"{root}/{path}", f"{files}/{path}")
             batch = Batch(
                 partition=partition,
                 source=source,

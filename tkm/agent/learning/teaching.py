@@ -1,6 +1,7 @@
 """Moves what one container compiles to its cache's spool, once the container has proved it. All I/O blocks."""
 
 import contextlib
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -136,8 +137,8 @@ class Teaching:
             remove_tree(copies.root)
 
     def _origin_of(self, entry: Entry, copies: _Unproved, lesson: Lesson, based_on: float) -> Origin:
-        files, kind = [copies.root / path for path in entry.files], copies.place.layout.kind
-        groups = [file.name.removeprefix("__grp__") for file in files if is_group(file.name)]
+        files, kind = [f"{copies.root}/{path}" for path in entry.files], copies.place.layout.kind
+        groups = [name.removeprefix("__grp__") for name in map(os.path.basename, files) if is_group(name)]
         if groups and not is_part_of_a_graph(groups[0]) and (interval := interval_of(files)):
             seconds = self._timeline.add(interval)
         else:
@@ -145,7 +146,7 @@ class Teaching:
             seconds = sum(
                 {graph_seconds(copies.root / path) for path in graphs}
             )  # A model's layers share their graphs.
-        is_tuning = len(files) == 1 and files[0].name.endswith(".autotune.json")
+        is_tuning = len(files) == 1 and files[0].endswith(".autotune.json")
         return Origin(
             pod=lesson.teacher.pod,
             image=lesson.destinations[copies.place, entry.scope][1].image,
@@ -154,5 +155,5 @@ class Teaching:
             teacher=lesson.teacher.id,
             written_at=time.time(),
             based_on=based_on,
-            best_timing=best_timing(files[0]) if is_tuning else None,
+            best_timing=best_timing(Path(files[0])) if is_tuning else None,
         )

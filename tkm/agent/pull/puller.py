@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from tkm._common.errors import TkmError
 from tkm._common.files import DISK_FULL
+from tkm._common.threads import in_thread
 from tkm._common.waiting import cancel_all
 from tkm.agent.metrics import AgentMetrics
 from tkm.agent.pull.credentials import RegistryAccess
 from tkm.agent.pull.tree_ref import Origin, TreeRef
 from tkm.agent.store.capacity import Capacity, NoSpace, StatedSize
 from tkm.agent.store.store import TreeStore
-from tkm.agent.store.tree import Damaged, Sizes, StoredTree
+from tkm.agent.store.tree import Damaged, Sizes, StoredTree, link_files
 from tkm.images.fetch import Fetcher, Present
 from tkm.kube import Logger
 from tkm.oci.reference import parse_reference
@@ -71,6 +72,8 @@ class Puller:
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(parallel))
         self._pulls: dict[Origin, asyncio.Task[None]] = {}
         self._failures: dict[Origin, _Failure] = {}
+        self.uploaded: dict[tuple[str, str], tuple[Path, Collection[str]]] = {}
+        """The directory and the files of each layer that this node has packed, by its cache's UID and its digest."""
 
     async def ensure(self, ref: TreeRef) -> StoredTree:
         """Returns the tree, pulling it first if necessary. A pod is waiting, so this ignores the retry backoff."""
@@ -128,6 +131,8 @@ class Puller:
         present = None
         if base:
             present = Present(ref.base_keys[base.record.key], await self._store.link_files(base, directory))
+        elif own := self.uploaded.pop((ref.delivery.spec.cache.uid, ref.variant.layers[0].digest), None):
+            present = Present(1, await in_thread(link_files, *own, directory))
         return await fetcher.fetch(ref.variant, directory, open_to_all=True, present=present)
 
     def _record_failure(self, ref: TreeRef, error: TkmError) -> None:

@@ -6,7 +6,7 @@ import hashlib
 import os
 import posixpath
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -125,18 +125,11 @@ class StoredTree:
 
     def link_into(self, directory: Path) -> Sizes:
         """Fills an empty directory with hard links to the tree's files. Raises Damaged if one of them has changed."""
-        sizes, made, total = dict[str, int](), {""}, 0
         try:
-            for path, entry in walk_files(self.files):
-                if (parent := path.rpartition("/")[0]) not in made:
-                    make_open_directories(directory, parent)
-                    made.add(parent)
-                os.link(entry.path, link := f"{directory}/{path}", follow_symlinks=False)
-                sizes[path] = (status := os.lstat(link)).st_size
-                total += _hash_of(path, status)
+            sizes = link_files(self.files, [path for path, _ in walk_files(self.files)], directory)
         except (FileNotFoundError, NotADirectoryError):
             raise Damaged from None
-        if _listing(total) != self.record.listing:
+        if _survey(directory).listing != self.record.listing:
             raise Damaged
         return sizes
 
@@ -170,6 +163,17 @@ class StoredTree:
     def _save(self, **changes: object) -> None:
         self.record = self.record.model_copy(update=changes)
         write_atomically(self.directory / _RECORD, self.record.model_dump_json().encode())
+
+
+def link_files(root: Path, paths: Iterable[str], directory: Path) -> Sizes:
+    sizes, made = dict[str, int](), {""}
+    for path in paths:
+        if (parent := path.rpartition("/")[0]) not in made:
+            make_open_directories(directory, parent)
+            made.add(parent)
+        os.link(f"{root}/{path}", link := f"{directory}/{path}", follow_symlinks=False)
+        sizes[path] = os.lstat(link).st_size
+    return sizes
 
 
 def remove_stored_tree(directory: Path) -> None:
