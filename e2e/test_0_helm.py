@@ -5,11 +5,13 @@ import yaml
 
 from e2e import images
 from e2e.cluster import OPERATOR, ROOT, until
+from e2e.learner import Learner
 from e2e.scale_to_zero import warm_after_scaling_to_zero
 from e2e.tenant import Tenant
 from harness import last_release
 from harness.bundle import bundle_files, install_as_olm
 from harness.manifests import render
+from harness.workloads import run_triton, tkm, tkm_json
 from tkm import __version__
 from tkm.testing import program
 
@@ -22,7 +24,7 @@ OF_TKM = "clusterroles,clusterrolebindings,csidrivers,validatingadmissionpolicie
 def cluster(empty_cluster, machines):
     yield empty_cluster
     empty_cluster.kubectl("delete", "crds", "-l", "app.kubernetes.io/name=tkm")
-    empty_cluster.kubectl("delete", "namespace", "tkm-system", "tkm-credentials", "--ignore-not-found")
+    empty_cluster.kubectl("delete", "namespace", "tkm-system", "--ignore-not-found")
 
 
 def helm(cluster, *arguments, check=True):
@@ -76,6 +78,10 @@ def test_helm_upgrades_the_last_releases_manifests_under_a_running_pod(cluster, 
     tenant.kubectl("create", "secret", "docker-registry", "login", *login)
     tenant.cache(image, imagePullSecrets=[{"name": "login"}])
     before = tenant.labelled("before", cluster.cuda_node)
+    learner = Learner(cluster, "tkm-e2e-upgrade-learner", workload_image)
+    learner.compile(learner.labelled("teacher", cluster.cuda_node))
+    learner.wait_for_entries(2)
+    learned_from = cluster.get("tkcl", f"ns.{learner.name}.kernels")["status"]["hub"]
 
     install(cluster, "tkm", "tkm-system", "--take-ownership", "--server-side=false")
 
@@ -85,7 +91,15 @@ def test_helm_upgrades_the_last_releases_manifests_under_a_running_pod(cluster, 
     assert tenant.get("pod", before)["status"]["containerStatuses"][0]["restartCount"] == 0
     (copy,) = cluster.kubectl("get", "secrets", "-n", "tkm-system", "-l", "tkm.io/credential", "-o", "name").split()
     assert (may_get(copy), may_get("secret/tkm-operator-webhook-certificate")) == (True, False)
-    assert cluster.get("secrets", "-n", "tkm-credentials")["items"] == []
+    until(lambda: cluster.get("tkcl", f"ns.{learner.name}.kernels")["status"]["hub"] != learned_from)
+    until(lambda: cluster.get("tkcl", f"ns.{learner.name}.kernels")["status"].get("segments"))
+    learner.wait_for_entries(2)
+    flags = "-n", learner.name, "--kubeconfig", cluster.kubeconfig
+    assert [each["workload"] for each in tkm_json("inspect", "tkc/kernels", *flags)["workloads"]] == ["unknown"]
+    tkm("pull", "tkc/kernels", tmp_path / "pulled", *flags)
+    assert run_triton(tmp_path / "pulled").all_hit
+    learner.delete_pods()
+    cluster.kubectl("delete", "namespace", learner.name)
     assert "upgrade it with Helm" in cluster.run("make", "deploy", check=False).stderr
     uninstall(cluster, tenant, "tkm", "tkm-system")
 

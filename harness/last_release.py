@@ -1,12 +1,10 @@
 """Takes the files of the last release from the repository's history."""
 
 import subprocess
-import sys
 
 from harness.manifests import ROOT
-from harness.needs import needs
 
-COMMIT = "e375ca92371e908899bde4f4dbc41dc7fbb0ff1b"
+COMMIT = "6b95c62e989702677bdd3a1e63ae8bbbce9904ed"
 
 
 def check_out(directory):
@@ -15,11 +13,3 @@ def check_out(directory):
     if archive.returncode == 0:
         subprocess.run(["tar", "-x", "-C", directory], input=archive.stdout, check=True)
     return archive.returncode == 0
-
-
-def install(directory):
-    """Returns the variables with which this Python runs the release, on the dependencies that it pinned."""
-    needs(check_out(directory), "the repository's history")
-    requirements = "-r", directory / "requirements/runtime.txt"
-    subprocess.run([sys.executable, "-m", "pip", "install", "-qq", "--target", directory, *requirements], check=True)
-    return {"PYTHONPATH": str(directory), "PYTHONSAFEPATH": "1"}

@@ -93,7 +93,7 @@ def test_a_store_of_a_later_version_is_left_as_it_is(store):
     assert sorted(store.rglob("*")) == before
 
 
-@pytest.mark.parametrize("sample", [V1 / "hub.tar.gz"], ids=["version 1"])
+@pytest.mark.parametrize("sample", [V1 / "hub.tar.gz", V2 / "hub.tar.gz"], ids=["version 1", "version 2"])
 async def test_a_hubs_store_opens_whole_can_be_listed_and_pulled_and_its_entries_go_to_no_pod(tmp_path, sample):
     subprocess.run(["tar", "-xpf", sample, "-C", tmp_path], check=True)
 

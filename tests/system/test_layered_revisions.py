@@ -4,9 +4,7 @@ import os
 
 import pytest
 
-from harness import last_release
 from harness.opaque import push_files
-from harness.workloads import tkm
 from tkm.agent.store.tree import disk_usage
 from tkm.testing import eventually
 
@@ -54,20 +52,3 @@ async def test_a_damaged_base_is_not_built_upon(rig):
 
     await rig.delivered(cache, second)
     assert files_in((await rig.volume(agent)).path) == SECOND
-
-
-@pytest.mark.slow
-async def test_the_last_releases_cli_refuses_such_an_image_and_its_agent_serves_it_whole(rig, tmp_path):
-    """An old agent meets a new operator while an upgrade rolls through the nodes."""
-    (tmp_path / "released").mkdir()
-    released = last_release.install(tmp_path / "released")
-    agent, second = await with_first_revision(rig, env=released)
-
-    await rig.delivered(await rig.apply(cacheImage=f"{rig.image}-next"), second)
-
-    assert files_in((await rig.volume(agent)).path) == SECOND
-    tkm("pull", rig.direct_image, tmp_path / "whole", env=released)
-    assert files_in(tmp_path / "whole") == FIRST
-    refusal = tkm("pull", f"{rig.direct_image}-next", tmp_path / "part", env=released, status=1).stderr
-    assert "format 2, and this release reads up to 1: upgrade TKM" in refusal
-    assert not (tmp_path / "part").exists()
