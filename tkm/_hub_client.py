@@ -13,7 +13,19 @@ from tkm._common.errors import TkmError
 from tkm._common.text import printable
 from tkm._common.tls import client_context
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
-from tkm.api.hub import DESCRIPTION_HEADER, Compared, Comparison, Grant, HitList, Holding, Offer, Upload, Verdict, Vote
+from tkm.api.hub import (
+    API,
+    DESCRIPTION_HEADER,
+    Compared,
+    Comparison,
+    Grant,
+    HitList,
+    Holding,
+    Offer,
+    Upload,
+    Verdict,
+    Vote,
+)
 from tkm.oci.limits import Limits
 from tkm.oci.manifests import Descriptor
 from tkm.oci.network import read_limited
@@ -53,11 +65,11 @@ class HubClient:
             await self._session.close()
 
     async def offer(self, delivery: Delivery, offer: Offer) -> Grant:
-        async with self.request(delivery, "POST", "v1", "offers", json=offer.to_json()) as response:
+        async with self.request(delivery, "POST", API, "offers", json=offer.to_json()) as response:
             return Grant.model_validate_json(await response.read())
 
     async def wants_back(self, delivery: Delivery, holding: Holding) -> bool:
-        async with self.request(delivery, "POST", "v1", "holdings", json=holding.to_json()) as response:
+        async with self.request(delivery, "POST", API, "holdings", json=holding.to_json()) as response:
             return bool(Grant.model_validate_json(await response.read()).wanted)
 
     async def upload(self, delivery: Delivery, upload: Upload, layer: PackedLayer) -> None:
@@ -71,19 +83,19 @@ class HubClient:
 
         lengths = {DESCRIPTION_HEADER: len(description), "Content-Length": len(description) + layer.descriptor.size}
         headers = {name: str(length) for name, length in lengths.items()}
-        async with self.request(delivery, "POST", "v1", "entries", headers, data=body(), timeout=_UPLOAD_TIMEOUT):
+        async with self.request(delivery, "POST", API, "entries", headers, data=body(), timeout=_UPLOAD_TIMEOUT):
             pass
 
     async def report_hits(self, delivery: Delivery, hits: HitList) -> None:
-        async with self.request(delivery, "POST", "v1", "hits", json=hits.to_json()):
+        async with self.request(delivery, "POST", API, "hits", json=hits.to_json()):
             pass
 
     async def compare(self, delivery: Delivery, comparison: Comparison) -> Compared:
-        async with self.request(delivery, "POST", "v1", "comparisons", json=comparison.to_json()) as response:
+        async with self.request(delivery, "POST", API, "comparisons", json=comparison.to_json()) as response:
             return Compared.model_validate_json(await response.read())
 
     async def vote(self, delivery: Delivery, vote: Vote) -> Verdict:
-        async with self.request(delivery, "POST", "v1", "votes", json=vote.to_json()) as response:
+        async with self.request(delivery, "POST", API, "votes", json=vote.to_json()) as response:
             return Verdict.model_validate_json(await response.read())
 
     def repository(self, delivery: Delivery, limits: Limits) -> Repository:

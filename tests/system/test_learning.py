@@ -19,7 +19,7 @@ from tkm._common.certificates import issue
 from tkm._common.tls import client_context
 from tkm.api import TritonKernelCache, TritonKernelCacheCluster, TritonKernelCacheReport
 from tkm.api.core import Node, Secret
-from tkm.api.hub import DESCRIPTION_HEADER, MAX_UPLOAD_BYTES
+from tkm.api.hub import API, DESCRIPTION_HEADER, MAX_UPLOAD_BYTES
 from tkm.kube import Invalid, ObjectMeta
 from tkm.oci.signing.keys import parse_private_key
 from tkm.testing import eventually
@@ -175,7 +175,7 @@ async def test_the_hub_serves_only_the_nodes_of_a_caches_pods_and_refuses_what_i
 
     async def rights(token):
         answers = await asyncio.gather(
-            send(token, "POST", f"v1/{uid}/offers", json=offer),
+            send(token, "POST", f"{API}/{uid}/offers", json=offer),
             send(token, "GET", f"v2/{uid}/manifests/{segment.digest}"),
         )
         return [status for status, _ in answers]
@@ -191,26 +191,28 @@ async def test_the_hub_serves_only_the_nodes_of_a_caches_pods_and_refuses_what_i
         assert await rights(fleet.token("node-1", audience="other")) == await rights("") == [401, 401]
 
         async with aiohttp.TCPConnector(ssl=client_context(hub.ca), local_addr=("127.0.0.2", 0)) as other:
-            answers = await asyncio.gather(*(send("bad", "POST", f"v1/{uid}/offers", via=other) for _ in range(1000)))
+            answers = await asyncio.gather(
+                *(send("bad", "POST", f"{API}/{uid}/offers", via=other) for _ in range(1000))
+            )
         assert 0 < [status for status, _ in answers].count(401) < 200, "each 401 is one review by the API server"
         assert await rights(fleet.token("reads")) == [403, 200]
 
-        status, granted = await send(own, "POST", f"v1/{uid}/offers", json=offer)
+        status, granted = await send(own, "POST", f"{API}/{uid}/offers", json=offer)
         assert (status, json.loads(granted)["wanted"]) == (200, ["new"])
-        assert (await send(own, "POST", f"v1/{uid}/offers", json=offer | {"epoch": 1}))[0] == 409
+        assert (await send(own, "POST", f"{API}/{uid}/offers", json=offer | {"epoch": 1}))[0] == 409
         assert await send(
-            own, "POST", f"v1/{uid}/offers", json=offer | {"entries": {str(key): {} for key in range(1001)}}
+            own, "POST", f"{API}/{uid}/offers", json=offer | {"entries": {str(key): {} for key in range(1001)}}
         ) == (
             400,
             b"entries: Dictionary should have at most 1000 items after validation, not more",
         )
         description = json.dumps({"epoch": 0, "partition": partition, "origins": {"new": {}}, "size": 9999}).encode()
         upload, body = {DESCRIPTION_HEADER: str(len(description))}, description + b"no tar" * 200
-        assert (await send(others[0], "POST", f"v1/{uid}/entries", upload, data=body))[0] == 403
-        status, problem = await send(own, "POST", f"v1/{uid}/entries", upload, data=body)
+        assert (await send(others[0], "POST", f"{API}/{uid}/entries", upload, data=body))[0] == 403
+        status, problem = await send(own, "POST", f"{API}/{uid}/entries", upload, data=body)
         assert (status, b"not a complete tar archive" in problem) == (400, True)
         too_long = upload | {"Content-Length": str(MAX_UPLOAD_BYTES + 1)}
-        assert (await send(own, "POST", f"v1/{uid}/entries", too_long, data=b"x"))[0] == 413
+        assert (await send(own, "POST", f"{API}/{uid}/entries", too_long, data=b"x"))[0] == 413
 
     login = base64.b64encode(f"agent:{own}".encode()).decode()
     (tmp_path / "config.json").write_text(json.dumps({"auths": {hub.address: {"auth": login}}}))

@@ -14,6 +14,8 @@ from tkm.images.model import TREE_NAME, VARIABLE_NAME
 from tkm.kube import Model
 
 AUDIENCE = "tkm-hub"
+API = "learning/v2"
+"""Change this path with the requests. An agent keeps its entries after a 404, but drops those that are invalid."""
 TOKEN_HEADER = "X-TKM-Token"
 """The API server's proxy removes the header Authorization, so the CLI sends its token in this one."""
 SERVICE = "tkm-hub"

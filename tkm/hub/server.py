@@ -16,6 +16,7 @@ from tkm._common.errors import TkmError
 from tkm._common.text import printable
 from tkm._common.threads import in_thread
 from tkm.api.hub import (
+    API,
     DESCRIPTION_HEADER,
     MAX_UPLOAD_BYTES,
     Compared,
@@ -75,12 +76,12 @@ class Server:
         learnings.subscribe(self._on_change)
         access.subscribe(lambda _: self._wake_waiting_requests())
         self.app = web.Application(client_max_size=8 << 20, handler_args={"read_bufsize": 1 << 20})
-        self.app.router.add_post("/v1/{cache}/offers", self._offer)
-        self.app.router.add_post("/v1/{cache}/entries", self._upload)
-        self.app.router.add_post("/v1/{cache}/holdings", self._holding)
-        self.app.router.add_post("/v1/{cache}/hits", self._hits)
-        self.app.router.add_post("/v1/{cache}/comparisons", self._compare)
-        self.app.router.add_post("/v1/{cache}/votes", self._vote)
+        self.app.router.add_post(f"/{API}/{{cache}}/offers", self._offer)
+        self.app.router.add_post(f"/{API}/{{cache}}/entries", self._upload)
+        self.app.router.add_post(f"/{API}/{{cache}}/holdings", self._holding)
+        self.app.router.add_post(f"/{API}/{{cache}}/hits", self._hits)
+        self.app.router.add_post(f"/{API}/{{cache}}/comparisons", self._compare)
+        self.app.router.add_post(f"/{API}/{{cache}}/votes", self._vote)
         self.app.router.add_get(f"/v2/{{cache}}/{{type:manifests|blobs}}/{{digest:latest|{DIGEST}}}", self._download)
 
     def _on_change(self, change: Change[Learning]) -> None:

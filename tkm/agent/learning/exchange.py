@@ -204,9 +204,9 @@ class Exchange:
                     _log.warning("dropping learned entries", cache=delivery.spec.cache.key, error=refusal)
                     self._tell(batch, str(refusal), True)
                     return None
-                _log.warning("will offer learned entries again", cache=delivery.spec.cache.key, error=refusal)
-                pause = GRANT_SECONDS if batch.partition.scope else _PUBLICATION_SECONDS
-                self._offer_again_at[name] = time.monotonic() + pause
+                if name not in self._offer_again_at:
+                    _log.warning("will offer learned entries again", cache=delivery.spec.cache.key, error=refusal)
+                self._offer_again_at[name] = time.monotonic() + GRANT_SECONDS
         if name in self._accepted_at:
             left = self._accepted_at[name] + _PUBLICATION_SECONDS - time.monotonic()
             if left <= 0:
