@@ -129,7 +129,7 @@ class Exchange:
         listed = {ref_of_segment(delivery, each).key: each for each in learned.segments}
         lacking = {Partition.of(each) for key, each in listed.items() if each.lost_at and not store.get(key)}
         for key, partition in holdings.trees.items():
-            if key not in listed and (partition in lacking or not partition.scope) and (tree := store.get(key)):
+            if (not partition.scope or (key not in listed and partition in lacking)) and (tree := store.get(key)):
                 with store.pinned([key]):
                     entries = await asyncio.to_thread(_entries_in, tree.files)
                     await asyncio.to_thread(self.spool.add, partition, holdings.sources.get(key), tree.files, entries)
