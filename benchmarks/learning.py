@@ -9,7 +9,7 @@ from benchmarks import learning_at_scale
 from benchmarks.learning_at_scale import new_key
 from harness.learning import Fleet, run_many_kernels
 from harness.registry import crane_registry
-from harness.workloads import SIX, run_inductor, run_triton, tkm
+from harness.workloads import SIX, run_extension, run_inductor, run_triton, tkm
 from tkm._hub_client import HubClient
 from tkm.api import TritonKernelCache, TritonKernelCacheDelivery, TritonKernelCacheNodeAccess
 from tkm.api.hub import Offer, Partition, Upload
@@ -58,7 +58,7 @@ async def savings(tree, workload, from_image):
         if from_image:
             image = f"{fleet.stack.enter_context(crane_registry(fleet.home / 'registry'))}/kernels:v1"
             cold = workload(fleet.home / "source")
-            tkm("push", image, fleet.home / "source", "--record-times")
+            tkm("push", image, fleet.home / "source")
             metadata = ObjectMeta(name="kernels", namespace="default")
             await fleet.client.create(TritonKernelCache(metadata=metadata, spec={"cacheImage": image}))
             await fleet.status(lambda status: status.nodes.ready == 2)
@@ -68,9 +68,13 @@ async def savings(tree, workload, from_image):
             await fleet.learned(fleet.agents["node-1"].metric("tkm_collected_entries_total", result="whole"))
         warm = workload((await fleet.pod("reader", "node-2", label="cache", tree=tree)).path)
         assert warm.all_hit
-        reported = (await fleet.status(lambda status: status.savings.hits == warm.kernels)).savings.gpu_seconds
+        reported = (await fleet.status(lambda status: status.savings.hits >= warm.kernels)).savings.seconds
     measured = cold.seconds - warm.seconds
     return {"reported": reported, "measured": round(measured, 2), "ratio": round(reported / measured, 2)}
+
+
+async def median_savings(rounds, *arguments):
+    return sorted([await savings(*arguments) for _ in range(rounds)], key=lambda each: each["ratio"])[rounds // 2]
 
 
 async def hub_under_load(teachers):
@@ -118,11 +122,14 @@ def run(options):
     workloads = {
         "triton": lambda cache: run_triton(cache, shapes=SIX),
         "inductor": lambda cache: run_inductor(cache, "4,5,6"),
+        "torch-extensions": lambda cache: run_extension(cache, flags=["--torch"]),
     }
     measurements = {"seconds from a compile to another node": seconds_to_another_node}
     for tree, workload in workloads.items():
-        for source in ("learned", "image"):
-            measurements[f"savings, {tree}, {source}"] = partial(savings, tree, workload, source == "image")
+        for source in ("learned", "image") if tree == "triton" else ("learned",):
+            measurements[f"savings, {tree}, {source}"] = partial(
+                median_savings, 1 if options.quick else 5, tree, workload, source == "image"
+            )
     for teachers in (100,) if options.quick else (100, 1000):
         measurements[f"the hub with {teachers} teachers"] = partial(hub_under_load, teachers)
     for entries in (1000,) if options.quick else (1000, 10_000):

@@ -523,6 +523,12 @@ spec:
                             - detail
                             type: object
                           type: array
+                        seconds:
+                          additionalProperties:
+                            type: number
+                          description: About how long the pod compiled, by the cache
+                            directory (tree), as far as its files show that.
+                          type: object
                         unknown:
                           default: 0
                           description: The number of written files that may or may
@@ -613,7 +619,7 @@ spec:
     - jsonPath: .status.nodes.total
       name: Nodes
       type: integer
-    - jsonPath: .status.pods.using
+    - jsonPath: .status.pods.total
       name: Pods
       type: integer
     - jsonPath: .status.pods.outdated
@@ -716,6 +722,31 @@ spec:
                     x-kubernetes-validations:
                     - message: must be at least 1s
                       rule: duration(self) >= duration('1s')
+                  forget:
+                    description: Workloads and entries to compile and learn anew.
+                      `tkm forget` adds to this.
+                    items:
+                      description: Drops what was learned for one workload, or under
+                        one key. Unlike a denied entry, it can be learned again.
+                      properties:
+                        key:
+                          description: The key of an entry, as for `deny`.
+                          maxLength: 512
+                          minLength: 8
+                          type: string
+                        until:
+                          description: What was learned after this time stays. It
+                            is in seconds since 1970.
+                          type: number
+                        workload:
+                          description: The ID of a workload in the cache's status.
+                          maxLength: 64
+                          type: string
+                      required:
+                      - until
+                      type: object
+                    maxItems: 64
+                    type: array
                   holdFollowers:
                     description: If set, only one pod of a ReplicaSet with a new workload
                       starts. The others wait until it is Ready and has taught the
@@ -1056,8 +1087,8 @@ spec:
                       is in a registry.
                     type: string
                   lost:
-                    description: The number of entries that the hub has lost in the
-                      last week, and that no node has given back.
+                    description: The number of entries that the hub lost this week,
+                      which no node has given back and no pod has taught anew.
                     type: integer
                   room:
                     description: The most that the entries may take, if other caches
@@ -1069,20 +1100,92 @@ spec:
                     items:
                       type: string
                     type: array
+                  waiting:
+                    description: What is not published yet, if anything.
+                    properties:
+                      forCompiler:
+                        default: 0
+                        description: Those that a compiler is still writing.
+                        type: integer
+                      forHub:
+                        default: 0
+                        description: Those that are on their way through the hub.
+                        type: integer
+                      forProof:
+                        default: 0
+                        description: Those whose container has yet to pass a readiness
+                          probe, exit with 0, or run for a minute.
+                        type: integer
+                    type: object
+                  workloads:
+                    description: The workloads that the cache has learned from, with
+                      the most recently used first.
+                    items:
+                      description: What a cache holds that one workload taught.
+                      properties:
+                        bytes:
+                          description: Their unpacked size.
+                          type: integer
+                        entries:
+                          description: The number of entries.
+                          type: integer
+                        id:
+                          description: A hash of all that decides what the workload
+                            compiles. It is unknown for the entries of an earlier
+                            release.
+                          type: string
+                        image:
+                          description: That pod's image.
+                          type: string
+                        lastUsed:
+                          description: About when a pod last used them.
+                          format: date-time
+                          type: string
+                        learnedAt:
+                          description: When the hub accepted the newest of them, in
+                            seconds since 1970.
+                          type: number
+                        pod:
+                          description: The pod that taught last.
+                          type: string
+                        seconds:
+                          description: About how long they took to compile.
+                          type: number
+                        target:
+                          description: The hardware of that pod.
+                          type: string
+                        trees:
+                          description: The compilers' cache directories (trees) that
+                            have entries.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - id
+                      - pod
+                      - image
+                      - target
+                      - trees
+                      - entries
+                      - bytes
+                      - seconds
+                      - learnedAt
+                      - lastUsed
+                      type: object
+                    type: array
                 type: object
               misses:
-                description: How much pods compiled although they had the cache. `tkm
-                  explain POD` shows the causes.
+                description: How much the cache's pods compiled. `tkm explain POD`
+                  shows the causes.
                 properties:
                   compiled:
                     default: 0
                     description: The total number of kernels, graphs and modules that
-                      pods compiled although they had the cache.
+                      those pods compiled.
                     type: integer
                   pods:
                     default: 0
-                    description: The number of pods that had to compile although they
-                      had the cache.
+                    description: The number of pods that had to compile.
                     type: integer
                   uncertain:
                     default: 0
@@ -1132,6 +1235,10 @@ spec:
                     description: The number of pods that would get another digest
                       if they were started again.
                     type: integer
+                  total:
+                    default: 0
+                    description: The number of pods, warm or cold.
+                    type: integer
                   using:
                     default: 0
                     description: The number of pods that started with the cache.
@@ -1167,15 +1274,22 @@ spec:
                 description: How often the cache has hit, and about how much time
                   that saved.
                 properties:
+                  compileGpuSeconds:
+                    default: 0
+                    description: That time, multiplied by each pod's number of GPUs.
+                    type: number
+                  compileSeconds:
+                    default: 0
+                    description: An estimate of the time that the misses took.
+                    type: number
                   gpuSeconds:
                     default: 0
-                    description: An estimate of the compile time that the hits saved,
-                      multiplied by each pod's number of GPUs.
+                    description: That time, multiplied by each pod's number of GPUs.
                     type: number
                   hits:
                     default: 0
-                    description: The number of kernels and graphs that pods loaded
-                      from the cache.
+                    description: The number of kernels, graphs and modules that pods
+                      loaded from the cache.
                     type: integer
                   misses:
                     default: 0
@@ -1187,6 +1301,15 @@ spec:
                     description: The time that teachers spent in this epoch on compiling
                       entries that another pod had compiled too.
                     type: number
+                  seconds:
+                    default: 0
+                    description: An estimate of the compile time that the hits saved.
+                    type: number
+                  secondsByWorkload:
+                    additionalProperties:
+                      type: number
+                    description: The saved seconds of the workloads in `learned.workloads`.
+                    type: object
                 type: object
               targets:
                 description: The hardware that the current digest was compiled for.
@@ -1999,6 +2122,29 @@ spec:
                 description: True if the hub should combine all the segments into
                   one image.
                 type: boolean
+              forget:
+                description: What to drop so that it is learned anew.
+                items:
+                  description: Drops what was learned for one workload, or under one
+                    key. Unlike a denied entry, it can be learned again.
+                  properties:
+                    key:
+                      description: The key of an entry, as for `deny`.
+                      maxLength: 512
+                      minLength: 8
+                      type: string
+                    until:
+                      description: What was learned after this time stays. It is in
+                        seconds since 1970.
+                      type: number
+                    workload:
+                      description: The ID of a workload in the cache's status.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - until
+                  type: object
+                type: array
               isPaused:
                 default: false
                 description: True while the cluster's policy forbids the cache to
@@ -2268,6 +2414,60 @@ spec:
                 description: The keys in the spec's `deny` that have matched no entry.
                 items:
                   type: string
+                type: array
+              workloads:
+                description: The workloads that taught the entries.
+                items:
+                  description: What a cache holds that one workload taught.
+                  properties:
+                    bytes:
+                      description: Their unpacked size.
+                      type: integer
+                    entries:
+                      description: The number of entries.
+                      type: integer
+                    id:
+                      description: A hash of all that decides what the workload compiles.
+                        It is unknown for the entries of an earlier release.
+                      type: string
+                    image:
+                      description: That pod's image.
+                      type: string
+                    lastUsed:
+                      description: About when a pod last used them.
+                      format: date-time
+                      type: string
+                    learnedAt:
+                      description: When the hub accepted the newest of them, in seconds
+                        since 1970.
+                      type: number
+                    pod:
+                      description: The pod that taught last.
+                      type: string
+                    seconds:
+                      description: About how long they took to compile.
+                      type: number
+                    target:
+                      description: The hardware of that pod.
+                      type: string
+                    trees:
+                      description: The compilers' cache directories (trees) that have
+                        entries.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - id
+                  - pod
+                  - image
+                  - target
+                  - trees
+                  - entries
+                  - bytes
+                  - seconds
+                  - learnedAt
+                  - lastUsed
+                  type: object
                 type: array
             required:
             - cacheUid
@@ -2642,10 +2842,19 @@ spec:
                         - reason
                         type: object
                       type: array
+                    pullFailure:
+                      description: A CamelCase word for why its node cannot pull the
+                        learned entries, if it cannot.
+                      type: string
                     ranWellAt:
                       description: When a container that started with the cache last
                         ran well.
                       type: number
+                    sending:
+                      default: 0
+                      description: The number of entries that wait for the hub to
+                        publish them.
+                      type: integer
                     subject:
                       description: A hash of the container's spec, and of whether
                         it teaches.
@@ -2661,6 +2870,11 @@ spec:
                       default: 0
                       description: When the trial reached that state.
                       type: number
+                    unproved:
+                      default: 0
+                      description: Those of them that are finished, and wait only
+                        for the container to run well.
+                      type: integer
                     waiting:
                       default: 0
                       description: The number of entries that wait for the container
@@ -2796,6 +3010,12 @@ spec:
                             - detail
                             type: object
                           type: array
+                        seconds:
+                          additionalProperties:
+                            type: number
+                          description: About how long the pod compiled, by the cache
+                            directory (tree), as far as its files show that.
+                          type: object
                         unknown:
                           default: 0
                           description: The number of written files that may or may
@@ -2809,29 +3029,43 @@ spec:
                     digest:
                       description: The digest of the cache image that the volume received.
                       type: string
+                    filledAt:
+                      description: When the cache was in place, in seconds since 1970.
+                      type: number
+                    gpus:
+                      default: 0
+                      description: The number of GPUs that the volume's container
+                        has.
+                      type: integer
                     hits:
                       default:
                         count: 0
                         gpuSeconds: 0
                         incomplete: false
+                        seconds: 0
                         taught: []
-                      description: The kernels and graphs that the pod opened in the
-                        volume, and did not compile again.
+                        untimed: 0
+                      description: The kernels, graphs and modules that the pod opened
+                        in the volume, and did not compile again.
                       properties:
                         count:
                           default: 0
-                          description: The number of kernels and graphs.
+                          description: The number of kernels, graphs and modules.
                           type: integer
                         gpuSeconds:
                           default: 0
-                          description: An estimate of the compile time that they saved,
-                            multiplied by the pod's number of GPUs.
+                          description: That time, multiplied by the container's number
+                            of GPUs.
                           type: number
                         incomplete:
                           default: false
                           description: True if the agent could not watch every entry
                             all the time, so the figures may be too low.
                           type: boolean
+                        seconds:
+                          default: 0
+                          description: An estimate of the compile time that they saved.
+                          type: number
                         taught:
                           description: The most expensive of those that were learned
                             from pods.
@@ -2867,6 +3101,11 @@ spec:
                             - seconds
                             type: object
                           type: array
+                        untimed:
+                          default: 0
+                          description: How many of them count as no time, because
+                            nothing records how long they took.
+                          type: integer
                       type: object
                     learned:
                       default: 0
@@ -2984,7 +3223,7 @@ spec:
     - jsonPath: .status.nodes.total
       name: Nodes
       type: integer
-    - jsonPath: .status.pods.using
+    - jsonPath: .status.pods.total
       name: Pods
       type: integer
     - jsonPath: .status.pods.outdated
@@ -3087,6 +3326,31 @@ spec:
                     x-kubernetes-validations:
                     - message: must be at least 1s
                       rule: duration(self) >= duration('1s')
+                  forget:
+                    description: Workloads and entries to compile and learn anew.
+                      `tkm forget` adds to this.
+                    items:
+                      description: Drops what was learned for one workload, or under
+                        one key. Unlike a denied entry, it can be learned again.
+                      properties:
+                        key:
+                          description: The key of an entry, as for `deny`.
+                          maxLength: 512
+                          minLength: 8
+                          type: string
+                        until:
+                          description: What was learned after this time stays. It
+                            is in seconds since 1970.
+                          type: number
+                        workload:
+                          description: The ID of a workload in the cache's status.
+                          maxLength: 64
+                          type: string
+                      required:
+                      - until
+                      type: object
+                    maxItems: 64
+                    type: array
                   holdFollowers:
                     description: If set, only one pod of a ReplicaSet with a new workload
                       starts. The others wait until it is Ready and has taught the
@@ -3381,8 +3645,8 @@ spec:
                       is in a registry.
                     type: string
                   lost:
-                    description: The number of entries that the hub has lost in the
-                      last week, and that no node has given back.
+                    description: The number of entries that the hub lost this week,
+                      which no node has given back and no pod has taught anew.
                     type: integer
                   room:
                     description: The most that the entries may take, if other caches
@@ -3394,20 +3658,92 @@ spec:
                     items:
                       type: string
                     type: array
+                  waiting:
+                    description: What is not published yet, if anything.
+                    properties:
+                      forCompiler:
+                        default: 0
+                        description: Those that a compiler is still writing.
+                        type: integer
+                      forHub:
+                        default: 0
+                        description: Those that are on their way through the hub.
+                        type: integer
+                      forProof:
+                        default: 0
+                        description: Those whose container has yet to pass a readiness
+                          probe, exit with 0, or run for a minute.
+                        type: integer
+                    type: object
+                  workloads:
+                    description: The workloads that the cache has learned from, with
+                      the most recently used first.
+                    items:
+                      description: What a cache holds that one workload taught.
+                      properties:
+                        bytes:
+                          description: Their unpacked size.
+                          type: integer
+                        entries:
+                          description: The number of entries.
+                          type: integer
+                        id:
+                          description: A hash of all that decides what the workload
+                            compiles. It is unknown for the entries of an earlier
+                            release.
+                          type: string
+                        image:
+                          description: That pod's image.
+                          type: string
+                        lastUsed:
+                          description: About when a pod last used them.
+                          format: date-time
+                          type: string
+                        learnedAt:
+                          description: When the hub accepted the newest of them, in
+                            seconds since 1970.
+                          type: number
+                        pod:
+                          description: The pod that taught last.
+                          type: string
+                        seconds:
+                          description: About how long they took to compile.
+                          type: number
+                        target:
+                          description: The hardware of that pod.
+                          type: string
+                        trees:
+                          description: The compilers' cache directories (trees) that
+                            have entries.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - id
+                      - pod
+                      - image
+                      - target
+                      - trees
+                      - entries
+                      - bytes
+                      - seconds
+                      - learnedAt
+                      - lastUsed
+                      type: object
+                    type: array
                 type: object
               misses:
-                description: How much pods compiled although they had the cache. `tkm
-                  explain POD` shows the causes.
+                description: How much the cache's pods compiled. `tkm explain POD`
+                  shows the causes.
                 properties:
                   compiled:
                     default: 0
                     description: The total number of kernels, graphs and modules that
-                      pods compiled although they had the cache.
+                      those pods compiled.
                     type: integer
                   pods:
                     default: 0
-                    description: The number of pods that had to compile although they
-                      had the cache.
+                    description: The number of pods that had to compile.
                     type: integer
                   uncertain:
                     default: 0
@@ -3457,6 +3793,10 @@ spec:
                     description: The number of pods that would get another digest
                       if they were started again.
                     type: integer
+                  total:
+                    default: 0
+                    description: The number of pods, warm or cold.
+                    type: integer
                   using:
                     default: 0
                     description: The number of pods that started with the cache.
@@ -3492,15 +3832,22 @@ spec:
                 description: How often the cache has hit, and about how much time
                   that saved.
                 properties:
+                  compileGpuSeconds:
+                    default: 0
+                    description: That time, multiplied by each pod's number of GPUs.
+                    type: number
+                  compileSeconds:
+                    default: 0
+                    description: An estimate of the time that the misses took.
+                    type: number
                   gpuSeconds:
                     default: 0
-                    description: An estimate of the compile time that the hits saved,
-                      multiplied by each pod's number of GPUs.
+                    description: That time, multiplied by each pod's number of GPUs.
                     type: number
                   hits:
                     default: 0
-                    description: The number of kernels and graphs that pods loaded
-                      from the cache.
+                    description: The number of kernels, graphs and modules that pods
+                      loaded from the cache.
                     type: integer
                   misses:
                     default: 0
@@ -3512,6 +3859,15 @@ spec:
                     description: The time that teachers spent in this epoch on compiling
                       entries that another pod had compiled too.
                     type: number
+                  seconds:
+                    default: 0
+                    description: An estimate of the compile time that the hits saved.
+                    type: number
+                  secondsByWorkload:
+                    additionalProperties:
+                      type: number
+                    description: The saved seconds of the workloads in `learned.workloads`.
+                    type: object
                 type: object
               targets:
                 description: The hardware that the current digest was compiled for.
@@ -3879,6 +4235,12 @@ rules:
   - list
   - watch
 - apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims
+  verbs:
+  - get
+- apiGroups:
   - events.k8s.io
   resources:
   - events
@@ -3974,6 +4336,12 @@ rules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  verbs:
+  - list
 - apiGroups:
   - storage.k8s.io
   resources:
@@ -5363,6 +5731,47 @@ metadata:
     app.kubernetes.io/part-of: tkm
   name: tkm-operator-mutating-webhook-configuration
 webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: tkm-operator-webhook-service
+      namespace: tkm-system
+      path: /label-gpu-pod
+  failurePolicy: Ignore
+  name: learning-namespaces.tkm.io
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - tkm-system
+    - key: tkm.io/learn
+      operator: In
+      values:
+      - "true"
+  objectSelector:
+    matchExpressions:
+    - key: tkm.io/learn
+      operator: DoesNotExist
+    - key: tkm.io/cache
+      operator: DoesNotExist
+    - key: tkm.io/skip
+      operator: NotIn
+      values:
+      - "true"
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - pods
+  sideEffects: None
+  timeoutSeconds: 2
 - admissionReviewVersions:
   - v1
   clientConfig:

@@ -90,6 +90,7 @@ _KUBELET = {
     "cgroupsPerQOS": False,
     "enforceNodeAllocatable": [],
     "evictionHard": {"memory.available": "0%"},
+    "failCgroupV1": False,
     "failSwapOn": False,
     "imageGCHighThresholdPercent": 100,
     "oomScoreAdj": 0,

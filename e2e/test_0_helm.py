@@ -95,7 +95,7 @@ def test_helm_upgrades_the_last_releases_manifests_under_a_running_pod(cluster, 
     until(lambda: cluster.get("tkcl", f"ns.{learner.name}.kernels")["status"].get("segments"))
     learner.wait_for_entries(2)
     flags = "-n", learner.name, "--kubeconfig", cluster.kubeconfig
-    assert [each["workload"] for each in tkm_json("inspect", "tkc/kernels", *flags)["workloads"]] == ["unknown"]
+    assert [each["id"] for each in tkm_json("inspect", "tkc/kernels", *flags)["workloads"]] == ["unknown"]
     tkm("pull", "tkc/kernels", tmp_path / "pulled", *flags)
     assert run_triton(tmp_path / "pulled").all_hit
     learner.delete_pods()

@@ -111,7 +111,7 @@ class Fleet:
             client = await stack.enter_async_context(plane.client())
             yield await cls(stack, home, plane, client).start(nodes, operator_flags)
 
-    async def start(self, nodes=2, operator_flags=(), config=CONFIG):
+    async def start(self, nodes=2, operator_flags=(), config=CONFIG, gpu="cuda:90"):
         def flags(name, token):
             (file := self.home / f"{name}.token").write_text(token)
             return [f"--namespace={self.namespace}", f"--hub-token-file={file}"]
@@ -124,7 +124,7 @@ class Fleet:
         for node in (f"node-{number}" for number in range(1, nodes + 1)):
             await self.client.apply(Node(metadata=ObjectMeta(name=node)))
             self.agents[node] = Agent(
-                self.home / node, kubeconfig, node, "cuda:90", flags(node, self.token(node)), config=config
+                self.home / node, kubeconfig, node, gpu, flags(node, self.token(node)), config=config
             )
         await asyncio.gather(*(asyncio.to_thread(self.stack.enter_context, each) for each in self.programs()))
         return self
@@ -154,6 +154,7 @@ class Fleet:
         labels=(),
         annotations=(),
         host_paths=(),
+        claims=(),
         **container,
     ):
         """Creates a labelled pod, and publishes a volume for each tree in `tree` as the webhook would ask for it.
@@ -168,6 +169,7 @@ class Fleet:
         mounts = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
         main = {"name": "main", "image": image, "volumeMounts": mounts, "readinessProbe": QUICK_PROBE, **container}
         spec = {"nodeName": node, "serviceAccountName": account, "containers": [main], "volumes": [*volumes.values()]}
+        spec["resourceClaims"] = [{"name": each, "resourceClaimName": each} for each in claims]
         labels = {f"tkm.io/{label}": "kernels", **dict(labels)}
         pod = {"metadata": {"name": name, "labels": labels, "annotations": dict(annotations)}, "spec": spec}
         uid = (await self.client.request("POST", f"/api/v1/namespaces/{namespace}/pods", pod))["metadata"]["uid"]

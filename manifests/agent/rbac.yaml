@@ -27,6 +27,10 @@ rules:
     resources: [pods]
     # The agent reads a pod to find how it mounts a volume, and watches the pods of its node.
     verbs: [get, list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    # The agent counts the GPUs that a pod has claimed.
+    verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -3,6 +3,28 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: tkm-operator-mutating-webhook-configuration
 webhooks:
+  # In a namespace that has the label, this gives it to the pods that ask for a GPU. The next entries then see them.
+  - name: learning-namespaces.tkm.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {name: tkm-operator-webhook-service, namespace: tkm-system, path: /label-gpu-pod}
+    objectSelector:
+      matchExpressions:
+        - {key: tkm.io/learn, operator: DoesNotExist}
+        - {key: tkm.io/cache, operator: DoesNotExist}
+        - {key: tkm.io/skip, operator: NotIn, values: ["true"]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, tkm-system]}
+        - {key: tkm.io/learn, operator: In, values: ["true"]}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
   - name: pods.tkm.io
     admissionReviewVersions: [v1]
     sideEffects: None

@@ -43,7 +43,7 @@ def test_the_topmost_layer_wins_and_files_keep_old_times_but_get_no_new_ones(tmp
 
     copier = Copier([top, tree])
 
-    assert copier.copy_into(volume, not_after_ns=100)
+    copier.copy_into(volume, not_after_ns=100)
     assert read(volume) == {"a/group": "moved", "a/b/old.so": "x" * 5000}
     assert [(volume / path).stat().st_mtime_ns for path in ("a/group", "a/b/old.so")] == [100, 7]
     assert [(volume / path).stat().st_mode & 0o777 for path in ("a/b", "a/b/old.so")] == [0o777, 0o777]
@@ -62,7 +62,7 @@ def test_what_the_pod_wrote_stays_and_is_not_mixed_with_the_caches_files(tmp_pat
     (volume / "mounted").mkdir()
     sub_path = (volume / "mounted").stat().st_ino
 
-    assert not Copier([write(tmp_path / "tree", cache)]).copy_into(volume, FOREVER)
+    Copier([write(tmp_path / "tree", cache)]).copy_into(volume, FOREVER)
 
     assert read(volume) == {"top": "pod", "begun/index": "pod", "begun/more/x": "cache", "mounted/x": "cache"}
     assert (volume / "mounted").stat().st_ino == sub_path, "a container would lose sight of a replaced subPath"

@@ -18,7 +18,7 @@ def volume(name="a", content=WARM, compiled=0, **state):
     pod = {"pod_name": "pod", "namespace": "team", "pod_uid": "uid", "boot_id": "boot"}
     record = Volume(volume_id=name, target=f"/{name}/mount", attributes={"cacheName": "kernels"}, **pod, **content)
     findings = None if compiled is None else Findings(Counter([Miss("kernel", "matmul", "cause", "detail")] * compiled))
-    return MonitoredVolume(record, None, findings, due=0, **state)
+    return MonitoredVolume(record, None, findings, due=0, hit_counter=None, **state)
 
 
 def reasons_at_each_step(*steps):

@@ -32,16 +32,30 @@ def test_a_pulled_cache_hits_where_a_copy_does_not(image, triton_cache, tmp_path
     assert bool(list(destination.glob("*/*.ttir"))) == (not flags)
 
 
-def test_the_digest_depends_on_the_content_alone(image, triton_cache, tmp_path):
+def test_without_times_the_digest_depends_on_the_content_alone(image, triton_cache, tmp_path):
     one, other = triton_cache(), triton_cache()
     for path in other.rglob("*"):
         os.utime(path, (1, 1))
         path.chmod(path.stat().st_mode & 0o700)
-    digest = tkm_json("push", image, one)["digest"]
-    assert tkm_json("push", image, one)["digest"] == digest == crane("digest", image)
-    assert tkm_json("push", f"oci:{tmp_path}/layout", other)["digest"] == digest
+    untimed = "--no-record-times"
+    digest = tkm_json("push", image, one, untimed)["digest"]
+    assert tkm_json("push", image, one, untimed)["digest"] == digest == crane("digest", image)
+    assert tkm_json("push", f"oci:{tmp_path}/layout", other, untimed)["digest"] == digest
     tkm("pull", image, tmp_path / "pulled")
-    assert tkm_json("push", image, tmp_path / "pulled")["digest"] == digest
+    assert tkm_json("push", image, tmp_path / "pulled", untimed)["digest"] == digest
+
+
+def test_a_push_with_no_flags_records_the_compile_time_and_has_the_same_layers(image, tmp_path):
+    run_triton(tmp_path / "cache")
+
+    def pushed(*flags):
+        (tree,) = tkm_json("push", image, tmp_path / "cache", *flags)["trees"]
+        (entry,) = json.loads(crane("manifest", image))["manifests"]
+        layers = json.loads(crane("manifest", f"{image}@{entry['digest']}"))["layers"]
+        return tree.get("kernelMilliseconds", 0) > 0, [layer["digest"] for layer in layers]
+
+    (is_timed, layers), untimed = pushed(), pushed("--no-record-times")
+    assert (is_timed, untimed) == (True, (False, layers))
 
 
 def test_other_tools_can_check_and_move_an_image(image, triton_cache, tmp_path):

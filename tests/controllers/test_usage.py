@@ -68,7 +68,12 @@ COLD = volume("Cold", None)
         pytest.param([pod(COLD)], {"cold": 1}, {}, id="cold"),
         pytest.param([pod(COLD, volume())], {"using": 1}, {}, id="one warm volume makes a pod warm"),
         pytest.param([pod(volume("Absent", "old"), volume())], {"using": 1}, {}, id="an absent tree is not outdated"),
-        pytest.param([pod(volume("Cold", None, compiled=9, unknown=1))], {"cold": 1}, {}, id="cold pods never miss"),
+        pytest.param(
+            [pod(volume("Cold", None, compiled=9, unknown=1))],
+            {"cold": 1},
+            {"pods": 1, "compiled": 9, "uncertain": 1},
+            id="a cold pod compiles too",
+        ),
         pytest.param(
             [pod(volume(compiled=2), volume(compiled=3)), pod(volume(compiled=4)), pod(volume())],
             {"using": 3},
@@ -94,7 +99,11 @@ COLD = volume("Cold", None)
     ],
 )
 def test_counts(reports, pods, misses):
-    assert add_up(reports, "ours", [revision("new")], {"node"}) == (PodCounts(**pods), MissCounts(**misses))
+    total = pods.get("using", 0) + pods.get("cold", 0)
+    assert add_up(reports, "ours", [revision("new")], {"node"})[:2] == (
+        PodCounts(total=total, **pods),
+        MissCounts(**misses),
+    )
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,17 @@ async def test_the_image_is_all_that_a_new_hub_needs(tmp_path, triton_cache):
     assert os.listdir(store.scratch) == []
 
 
+@pytest.mark.parametrize("index", ["", '{"manifests": []}'])
+async def test_an_index_that_is_gone_is_made_again_from_the_published_segments(tmp_path, triton_cache, index):
+    await add(store := await opened_store(tmp_path), triton_cache())
+    published = [each.segment for each in store.stored]
+    (tmp_path / "image/index.json").write_text(index)
+
+    await (await opened_store(tmp_path, published)).commit([])
+
+    assert [each.segment for each in (await opened_store(tmp_path)).stored] == published
+
+
 @pytest.mark.parametrize("part", range(4))
 async def test_a_damaged_segment_is_lost_until_a_node_gives_back_the_very_same_entries(tmp_path, triton_cache, part):
     await add(store := await opened_store(tmp_path), triton_cache())

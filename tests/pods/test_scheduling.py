@@ -56,3 +56,8 @@ def test_selectors_affinity_and_extended_resources_rule_nodes_out(spec, expected
 )
 def test_taints_rule_a_node_out_unless_they_are_tolerated(taint, spec, expected):
     assert may_run_on(spec, node(taint)) is expected
+
+
+def test_a_node_without_the_capacity_may_still_serve_a_gpu_through_dra():
+    spec, node = {"containers": [{"resources": {"limits": {"nvidia.com/gpu": 1}}}]}, Node(metadata={"name": "n"})
+    assert (may_run_on(spec, node), may_run_on(spec, node, {"nvidia.com/gpu"})) == (False, True)

@@ -103,7 +103,7 @@ async def test_a_hubs_store_opens_whole_can_be_listed_and_pulled_and_its_entries
     assert [record.segment.scope for record in store.stored] == [None, None]
     assert plan(store.records, store.usage, Bounds(frozenset(), 1 << 30, 0)) == []
     (workload,) = tkm_json("inspect", f"oci:{tmp_path}/image")["workloads"]
-    assert (workload["workload"], workload["pod"], workload["trees"]) == ("unknown", "teacher", ["triton", "vllm"])
+    assert (workload["id"], workload["pod"], workload["trees"]) == ("unknown", "teacher", ["triton", "vllm"])
     tkm("pull", f"oci:{tmp_path}/image", out := tmp_path / "pulled", "--gpu=cuda:90")
     assert (len(list(out.glob("triton/*/*.cubin"))), len(list(out.glob("vllm/*/*/rank_*")))) == (1, 1)
 

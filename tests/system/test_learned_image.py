@@ -9,6 +9,7 @@ import pytest
 
 from harness.learning import CONFIG
 from harness.needs import needs
+from harness.proxy import is_blob, reply
 from harness.registry import crane
 from harness.workloads import tkm, tkm_json
 from tkm.api import TritonKernelCache, TritonKernelCacheNodeAccess
@@ -51,6 +52,7 @@ async def test_a_new_hub_gets_everything_back_from_a_node_on_which_pods_only_rea
     durable = await rig.condition(await fleet.cache(), "Durable", "NoVolume")
     assert "no default storage class" in durable.message
     assert "2 entries were lost" in durable.message
+    assert "EntriesLost" in fleet.tkm("status", "--check", status=8)
     agent.start()
     assert (await fleet.learned(2)).learned.lost is None
     assert (await fleet.pod("later", "node-2", label="cache")).entries() == keys
@@ -75,9 +77,9 @@ async def test_with_a_repository_the_hub_keeps_nothing_and_users_read_a_cache_by
     await eventually(lambda: reader.entries() == first)
     flags = "-n", rig.namespace, "--kubeconfig", rig.control_plane.kubeconfig
     newer, older = tkm_json("inspect", "tkc/kernels", *flags)["workloads"]
-    assert [{entry["key"] for entry in each["entries"]} for each in (older, newer)] == [first, second]
+    assert [{entry["key"] for entry in each["contents"]} for each in (older, newer)] == [first, second]
     assert "use --workload" in tkm("pull", "tkc/kernels", tmp_path / "newer", *flags).stderr
-    tkm("pull", "tkc/kernels", tmp_path / "older", "--workload", older["workload"][:6], *flags)
+    tkm("pull", "tkc/kernels", tmp_path / "older", "--workload", older["id"][:6], *flags)
     assert [set(os.listdir(tmp_path / each)) for each in ("older", "newer")] == [first, second]
     assert "there is no cache other" in tkm("inspect", "tkc/other", *flags, status=3).stderr
     assert (
@@ -151,3 +153,28 @@ async def test_a_namespace_keeps_to_its_room_and_a_cache_made_for_a_label_goes_o
     await fleet.spools_are_empty()
     assert (await fleet.learned(2)).learned.room == int(2.6 * size)
     assert newest in (await fleet.pod("last", "node-1")).entries()
+
+
+@pytest.mark.slow
+async def test_a_registry_that_fails_in_turn_to_push_delete_and_pull_is_reported_and_loses_nothing(rig, fleet, kernels):
+    await fleet.start(config=CONFIG | {"learning": {"repository": rig.image.removesuffix(":v1")}})
+    keys = await teach(fleet, kernels[0])
+    rig.proxy.inject(reply(403), when=lambda each: each.method in ("POST", "PUT"), times=10**6)
+    keys.add((pod := await fleet.pod("second", "node-1")).write(kernels[1]))
+    await fleet.end(pod)
+    await rig.condition(await fleet.cache(), "Learning", "HubFailed")
+
+    fleet.hub.kill()
+    rig.proxy.heal()
+    rig.proxy.inject(reply(500), when=lambda each: each.method == "DELETE", times=10**6)
+    rig.proxy.inject(reply(404), when=lambda each: each.path.endswith(".0"))
+    fleet.hub.start()
+    assert (await fleet.learned(2)).learned.lost is None
+    await fleet.spools_are_empty()
+
+    rig.proxy.inject(reply(403), when=is_blob, times=10**6)
+    reader = await fleet.pod("reader", "node-2", label="cache")
+    await rig.condition(await fleet.cache(), "Degraded", "LearnedPullFailed")
+    rig.proxy.heal()
+    await eventually(lambda: reader.entries() == keys)
+    await rig.condition(await fleet.cache(), "Degraded", "NoFailures")

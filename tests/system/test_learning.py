@@ -279,7 +279,7 @@ async def test_a_cache_needs_an_image_or_learn_and_a_cluster_cache_cannot_learn(
 @pytest.mark.slow
 async def test_an_image_records_its_compile_time_and_its_hits_outlive_pods_and_restarts(rig, fleet, tmp_path):
     run_triton(tmp_path / "source", shapes=SIX)
-    tkm("push", rig.direct_image, tmp_path / "source", "--record-times")
+    tkm("push", rig.direct_image, tmp_path / "source")
     await fleet.start(nodes=1)
     await rig.delivered(await rig.apply())
     whole, part = [await fleet.pod(name, "node-1", label="cache") for name in ("whole", "part")]

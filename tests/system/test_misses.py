@@ -115,7 +115,7 @@ async def test_pods_get_the_revision_built_for_their_image_and_status_shows_who_
     assert [len(os.listdir(volume.path)) for volume in (old, new)] == [1, 2]
     await rig.status(cache, lambda status: (status.pods.using, status.pods.outdated, status.pods.cold) == (2, 0, 1))
     row = tkm("status", *as_tenant).stdout.splitlines()[1].split()
-    assert row == [rig.namespace, "kernels", "True", digests["app:v2"][7:19], "1/1", "2", "0", "1", "0", "True"]
+    assert row == [rig.namespace, "kernels", "True", digests["app:v2"][7:19], "1/1", "3", "0", "1", "0", "True"]
     assert tkm_json("status", "--kubeconfig", rig.control_plane.kubeconfig)["nodes"][0]["name"] == "node-1"
     assert "TreeNotFound" in tkm("explain", "cold", *as_tenant).stdout
     assert "the webhook did not answer" in tkm("explain", "missed-by-the-webhook", *as_tenant).stdout

@@ -14,7 +14,7 @@ async def test_every_metric_that_the_alerts_and_the_dashboard_name_is_served(rig
     monitoring = ROOT / "manifests/components/monitoring"
     groups = yaml.safe_load((monitoring / "rules.yaml").read_text())["spec"]["groups"]
     panels = json.loads((monitoring / "dashboard.json").read_text())["panels"]
-    queries = [target["expr"].replace("$__rate_interval", "5m") for panel in panels for target in panel["targets"]]
+    queries = [re.sub(r"\$__\w+", "5m", target["expr"]) for panel in panels for target in panel["targets"]]
     groups.append(
         {"name": "dashboard", "rules": [{"record": f"panel_{at}", "expr": query} for at, query in enumerate(queries)]}
     )

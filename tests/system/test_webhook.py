@@ -153,3 +153,20 @@ async def test_kubectl_shows_a_warning_where_a_label_or_a_name_is_written_wrongl
     assert "at most 63 characters" in warnings(custom("TritonKernelCacheBuild", "build", build))
     assert "at most 63 characters" in warnings(custom("TritonKernelCache", "x" * 64, {"cacheImage": "a"}))
     assert warnings(custom("TritonKernelCache", "x" * 63, {"cacheImage": "a"})) == ""
+
+
+async def test_a_namespaces_label_gives_each_service_accounts_gpu_pods_a_cache_unless_they_opt_out(rig, operator):
+    async def cache_of(labels=(), gpus=1, **more):
+        containers = [{"name": "main", "image": "app", "resources": {"limits": {"nvidia.com/gpu": gpus}}}]
+        pod = await admitted(rig, dict(labels), {"containers": containers, **more})
+        name = pod["metadata"].get("labels", {}).get("tkm.io/learn")
+        assert ("volumes" in pod["spec"]) == bool(name)
+        return name
+
+    assert await cache_of() is None
+    rig.control_plane.kubectl("label", "namespace", rig.namespace, "tkm.io/learn=true")
+
+    assert await eventually(cache_of) == "account-default"
+    assert await cache_of(serviceAccountName="trainer") == "account-trainer"
+    assert await cache_of({"tkm.io/learn": "shared"}) == "shared"
+    assert [await cache_of(gpus=0), await cache_of({"tkm.io/skip": "true"})] == [None, None]

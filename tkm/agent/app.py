@@ -95,6 +95,7 @@ class Agent:
         pods = manager.informer(NodePod, scope_of_pods(settings.node_name))
         self._filler = Filler(pods, settings.kubelet_dir, self._volumes, manager.recorder)
         services = Services(
+            manager.client,
             settings.kubelet_dir,
             settings.host_root,
             table,

@@ -15,6 +15,7 @@ class AgentMetrics:
 
         self.mounts = counter("volume_mounts", "Volumes published for pods: warm, cold or absent.", "result", "reason")
         self.compilations = counter("pod_compilations", "What pods compiled into their volumes.", "role", "cause")
+        self.compile_seconds = counter("pod_compile_gpu_seconds", "The GPU time that pods spent on that.", "cause")
         self.pull_bytes = counter("pull_bytes", "Bytes downloaded from registries and mirrors.")
         self.pull_failures = counter("pull_failures", "Pulls that failed.", "reason")
         self.evictions = counter("store_evictions", "Trees evicted to make room.")
@@ -43,3 +44,4 @@ class AgentMetrics:
             self.pull_failures.labels(reason)
         for cause in CAUSES:
             self.compilations.labels("kernel", cause)
+            self.compile_seconds.labels(cause)

@@ -24,7 +24,7 @@ _CACHE_COLUMNS = (
     Column("Reason", _condition("Ready", "reason")),
     Column("Warm", ".status.nodes.ready", "integer"),
     Column("Nodes", ".status.nodes.total", "integer"),
-    Column("Pods", ".status.pods.using", "integer"),
+    Column("Pods", ".status.pods.total", "integer"),
     Column("Outdated", ".status.pods.outdated", "integer"),
     Column("Cold", ".status.pods.cold", "integer", wide=True),
     Column("Compiled", ".status.misses.compiled", "integer", wide=True),

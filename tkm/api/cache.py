@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from tkm.api.learning import Forget, LearnedWorkload
 from tkm.api.names import API_VERSION
 from tkm.api.signer import CheckedSigner
 from tkm.api.trial import Trial
@@ -91,6 +92,8 @@ class LearnSpec(Model):
     """An entry is dropped this long after it was learned or last used."""
     deny: Annotated[tuple[Annotated[str, Field(min_length=8, max_length=512)], ...], Field(max_length=256)] = ()
     """The keys of entries to withdraw, and never to learn again."""
+    forget: Annotated[tuple[Forget, ...], Field(max_length=64)] = ()
+    """Workloads and entries to compile and learn anew. `tkm forget` adds to this."""
     ignore: Annotated[tuple[_Factor, ...], Field(max_length=64)] = ()
     """The differences between pods that do not change what they compile, such as args or env:RUN_ID. Pods that differ
     only in these share their entries, so a wrong choice here can give wrong results.
@@ -200,8 +203,10 @@ class NodeCounts(Model):
 
 
 class PodCounts(Model):
-    """Counts of the pods that have a CSI volume of this cache mounted."""
+    """Counts of the pods that have a volume of this cache mounted."""
 
+    total: int = 0
+    """The number of pods, warm or cold."""
     using: int = 0
     """The number of pods that started with the cache."""
     outdated: int = 0
@@ -211,14 +216,33 @@ class PodCounts(Model):
 
 
 class MissCounts(Model):
-    """Counts of the cache misses in pods that started with the cache and still exist."""
+    """Counts of the cache misses in the cache's pods that still exist, warm or cold."""
 
     pods: int = 0
-    """The number of pods that had to compile although they had the cache."""
+    """The number of pods that had to compile."""
     compiled: int = 0
-    """The total number of kernels, graphs and modules that pods compiled although they had the cache."""
+    """The total number of kernels, graphs and modules that those pods compiled."""
     uncertain: int = 0
     """The number of pods that wrote files which may or may not be misses, or too many files to scan."""
+
+
+class Waiting(Model):
+    """The numbers of entries that pods have compiled, and that are not published yet."""
+
+    for_compiler: int = 0
+    """Those that a compiler is still writing."""
+    for_proof: int = 0
+    """Those whose container has yet to pass a readiness probe, exit with 0, or run for a minute."""
+    for_hub: int = 0
+    """Those that are on their way through the hub."""
+
+    def __str__(self) -> str:
+        reasons = {
+            "their compiler": self.for_compiler,
+            "their pod to run well": self.for_proof,
+            "the hub": self.for_hub,
+        }
+        return ", ".join(f"{count} for {what}" for what, count in reasons.items() if count)
 
 
 class LearnedCounts(Model):
@@ -228,8 +252,12 @@ class LearnedCounts(Model):
     """The number of learned entries, such as kernels, Inductor's files, vLLM's ranks and snapshots of whole trees."""
     bytes: int = 0
     """The unpacked size of the learned entries."""
+    waiting: Waiting | None = None
+    """What is not published yet, if anything."""
+    workloads: tuple[LearnedWorkload, ...] = ()
+    """The workloads that the cache has learned from, with the most recently used first."""
     lost: int | None = None
-    """The number of entries that the hub has lost in the last week, and that no node has given back."""
+    """The number of entries that the hub lost this week, which no node has given back and no pod has taught anew."""
     room: int | None = None
     """The most that the entries may take, if other caches leave this one less than its maxSize."""
     image: str | None = None
@@ -246,11 +274,19 @@ class Savings(Model):
     """Totals over all the pods that have used the cache, including those that no longer exist."""
 
     hits: int = 0
-    """The number of kernels and graphs that pods loaded from the cache."""
+    """The number of kernels, graphs and modules that pods loaded from the cache."""
     misses: int = 0
     """The number of kernels, graphs and modules that pods compiled."""
+    seconds: float = 0
+    """An estimate of the compile time that the hits saved."""
     gpu_seconds: float = 0
-    """An estimate of the compile time that the hits saved, multiplied by each pod's number of GPUs."""
+    """That time, multiplied by each pod's number of GPUs."""
+    compile_seconds: float = 0
+    """An estimate of the time that the misses took."""
+    compile_gpu_seconds: float = 0
+    """That time, multiplied by each pod's number of GPUs."""
+    seconds_by_workload: Mapping[str, float] = {}
+    """The saved seconds of the workloads in `learned.workloads`."""
     repeated_seconds: float = 0
     """The time that teachers spent in this epoch on compiling entries that another pod had compiled too."""
 
@@ -283,7 +319,7 @@ class CacheStatus(Model):
     pods: PodCounts | None = None
     """How many pods use the cache now, and how many started without it."""
     misses: MissCounts | None = None
-    """How much pods compiled although they had the cache. `tkm explain POD` shows the causes."""
+    """How much the cache's pods compiled. `tkm explain POD` shows the causes."""
     savings: Savings | None = None
     """How often the cache has hit, and about how much time that saved."""
     learned: LearnedCounts | None = None

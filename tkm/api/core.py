@@ -110,6 +110,7 @@ class PodStatus(Model):
     conditions: tuple[Condition, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[Mapping[str, str], ...] = ()
 
     @property
     def containers(self) -> dict[str, ContainerStatus]:
@@ -124,6 +125,7 @@ class PodStatus(Model):
 
 
 class Event(Resource, api_version="v1"):
+    first_timestamp: Time | None = None
     message: str = ""
 
 

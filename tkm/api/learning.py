@@ -1,13 +1,51 @@
 """TritonKernelCacheLearning, through which the operator and the hub exchange the state of one learning cache."""
 
-from typing import Self
+from typing import Annotated, Self
+
+from pydantic import Field
 
 from tkm.api.delivery import CacheReference, Hub, Segment
 from tkm.api.names import API_VERSION
-from tkm.kube import Model, ResourceWithStatus
+from tkm.kube import Model, ResourceWithStatus, Time
 
 HUB_STARTING = "WaitingForHub"
 """The reason of a cache's Learning condition until the hub has written its first status."""
+
+
+class Forget(Model):
+    """Drops what was learned for one workload, or under one key. Unlike a denied entry, it can be learned again."""
+
+    workload: Annotated[str, Field(max_length=64)] | None = None
+    """The ID of a workload in the cache's status."""
+    key: Annotated[str, Field(min_length=8, max_length=512)] | None = None
+    """The key of an entry, as for `deny`."""
+    until: float
+    """What was learned after this time stays. It is in seconds since 1970."""
+
+
+class LearnedWorkload(Model):
+    """What a cache holds that one workload taught."""
+
+    id: str
+    """A hash of all that decides what the workload compiles. It is unknown for the entries of an earlier release."""
+    pod: str
+    """The pod that taught last."""
+    image: str
+    """That pod's image."""
+    target: str
+    """The hardware of that pod."""
+    trees: tuple[str, ...]
+    """The compilers' cache directories (trees) that have entries."""
+    entries: int
+    """The number of entries."""
+    bytes: int
+    """Their unpacked size."""
+    seconds: float
+    """About how long they took to compile."""
+    learned_at: float
+    """When the hub accepted the newest of them, in seconds since 1970."""
+    last_used: Time
+    """About when a pod last used them."""
 
 
 class LearningSpec(Model):
@@ -29,6 +67,8 @@ class LearningSpec(Model):
     """A hash of each workload whose followers need not be held any more."""
     deny: tuple[str, ...] = ()
     """The keys of the entries to withdraw."""
+    forget: tuple[Forget, ...] = ()
+    """What to drop so that it is learned anew."""
     service_accounts: tuple[str, ...] = ()
     """The service accounts whose pods may teach."""
 
@@ -63,6 +103,8 @@ class LearningStatus(Model):
     """The keys in the spec's `deny` that have matched no entry."""
     exported: str | None = None
     """The digest of the image that combines the segments, if the spec asks for one."""
+    workloads: tuple[LearnedWorkload, ...] = ()
+    """The workloads that taught the entries."""
     segments: tuple[Segment, ...] = ()
     """The learned entries."""
 

@@ -1,6 +1,6 @@
 """TritonKernelCacheReport, with which an agent reports on one pod's cache volumes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from tkm.api.names import API_VERSION
@@ -38,13 +38,23 @@ class Compilations(Model):
     """True if the counts may be too low: there were too many files, or the volume was removed before its last scan."""
     misses: tuple[MissReport, ...] = ()
     """The most frequent cache misses, grouped by name and cause."""
+    seconds: Mapping[str, float] = {}
+    """About how long the pod compiled, by the cache directory (tree), as far as its files show that."""
 
     @classmethod
-    def of(cls, findings: Findings) -> "Compilations":
+    def of(cls, findings: Findings, tree: str = "") -> "Compilations":
+        """`tree` names the tree of a volume that has only one."""
+        seconds = dict[str, float]()
+        for (name, _), spent in findings.seconds.items():
+            seconds[name or tree] = round(seconds.get(name or tree, 0) + spent, 2)
         ranked = sorted(findings.misses.items(), key=lambda each: (-each[1], each[0]))[:_MISSES_LISTED]
         misses = tuple(MissReport(**miss._asdict(), count=count) for miss, count in ranked)
         return cls(
-            compiled=findings.misses.total(), unknown=findings.unknown, incomplete=not findings.complete, misses=misses
+            compiled=findings.misses.total(),
+            unknown=findings.unknown,
+            incomplete=not findings.complete,
+            misses=misses,
+            seconds=seconds,
         )
 
 
@@ -73,12 +83,16 @@ class TaughtEntry(Model):
 
 
 class Hits(Model):
-    """The kernels and graphs that the pod opened in the volume, and did not compile again."""
+    """The kernels, graphs and modules that the pod opened in the volume, and did not compile again."""
 
     count: int = 0
-    """The number of kernels and graphs."""
+    """The number of kernels, graphs and modules."""
+    seconds: float = 0
+    """An estimate of the compile time that they saved."""
     gpu_seconds: float = 0
-    """An estimate of the compile time that they saved, multiplied by the pod's number of GPUs."""
+    """That time, multiplied by the container's number of GPUs."""
+    untimed: int = 0
+    """How many of them count as no time, because nothing records how long they took."""
     incomplete: bool = False
     """True if the agent could not watch every entry all the time, so the figures may be too low."""
     taught: tuple[TaughtEntry, ...] = ()
@@ -108,6 +122,10 @@ class VolumeReport(Model):
     """Only the first of a pod's volumes to receive a cache has this, because the others get the same digest."""
     targets: tuple[str, ...] = ()
     """The hardware that the volume's content was compiled for."""
+    gpus: int = 0
+    """The number of GPUs that the volume's container has."""
+    filled_at: float | None = None
+    """When the cache was in place, in seconds since 1970."""
     learned: int = 0
     """The number of entries that the cache had learned from pods when the volume last received some."""
     teaches: bool = False
@@ -159,10 +177,16 @@ class ContainerReport(Model):
     """A hash of all that decides what the container compiles. It is empty until the container exists."""
     why_cold: str | None = None
     """Why the container gets none or only some of what the cache has learned for its workload."""
+    pull_failure: str | None = None
+    """A CamelCase word for why its node cannot pull the learned entries, if it cannot."""
     nearest: Nearest | None = None
     """Set if the cache has learned only from other workloads."""
     waiting: int = 0
     """The number of entries that wait for the container to finish writing them, or to run well."""
+    unproved: int = 0
+    """Those of them that are finished, and wait only for the container to run well."""
+    sending: int = 0
+    """The number of entries that wait for the hub to publish them."""
     not_learned: tuple[NotLearned, ...] = ()
     """Some of what the container wrote and other pods will not get."""
     given: Given | None = None

@@ -1,11 +1,16 @@
 """Estimates how long the entries of a cache took to compile, from their files."""
 
+import contextlib
 import os
 import re
+import stat
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
+from tkm._common.files import open_beneath, read_beneath
 from tkm.caches.evidence import overlapping_chunks
+from tkm.caches.kind import Work
 
 Interval = tuple[int, int]
 """A start and an end, in nanoseconds."""
@@ -13,7 +18,9 @@ Interval = tuple[int, int]
 _TIME_TAKEN = re.compile(rb"(?s)_time_taken_ns\x94(?:J(.{4})|\x8a\x05(.{5})|\x8a\x06(.{6}))")
 """In a pickle, the attribute's name is followed by an integer of four to six bytes."""
 _LONGEST_NS = 3600 * 10**9
-_INTERVALS_KEPT = 1000
+_INTERVALS_KEPT, _MOST_SIBLINGS, _LARGEST_GRAPH = 1000, 2000, 256 << 20
+_SOURCES = (".c", ".cc", ".cpp", ".cu", ".hip")
+_NINJA_STEP = re.compile(rb"(?m)^(\d{1,9})\t(\d{1,9})\t\d+\t([^\t]+)\t")
 
 
 def is_part_of_a_graph(kernel_name: str) -> bool:
@@ -33,6 +40,38 @@ def graph_seconds(graph: Path) -> float:
         if found := _TIME_TAKEN.search(chunk):
             return min(int.from_bytes(found[found.lastindex or 1], "little"), _LONGEST_NS) / 1e9
     return 0
+
+
+def compiled_during(root: Path, path: str, work: Work) -> Interval | None:
+    """Returns when the compiler worked on the file at `path`, if the files show that. `root` may be a pod's."""
+    directory, _, name = path.rpartition("/")
+    with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, parent := open_beneath(root, directory, os.O_DIRECTORY))
+        stack.callback(os.close, file := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent))
+        if not stat.S_ISREG((status := os.fstat(file)).st_mode):
+            return None
+        if work.role == "graph":
+            seconds = graph_seconds(Path(f"/proc/self/fd/{file}")) if status.st_size < _LARGEST_GRAPH else 0
+            start = status.st_mtime_ns - int(seconds * 1e9)
+        elif log := read_beneath(root, f"{directory}/.ninja_log", 1 << 20, from_end=True):
+            start = status.st_mtime_ns - _ninja_milliseconds(log) * 10**6
+        else:
+            siblings = islice(stack.enter_context(os.scandir(parent)), _MOST_SIBLINGS)
+            stem = f"{name.partition('.')[0]}."
+            inputs = (each for each in siblings if work.role == "kernel" or _is_source(each.name, stem))
+            start = min(each.stat(follow_symlinks=False).st_mtime_ns for each in inputs)
+        return (start, status.st_mtime_ns) if 0 < status.st_mtime_ns - start < _LONGEST_NS else None
+    return None
+
+
+def _is_source(name: str, stem: str) -> bool:
+    return name.startswith(stem) and name.endswith(_SOURCES)
+
+
+def _ninja_milliseconds(log: bytes) -> int:
+    """Each line has a step's start and end, counted from the start of its run. The last line for an output holds."""
+    steps = {output: (int(start), int(end)) for start, end, output in _NINJA_STEP.findall(log)}
+    return round(1000 * sum(map(Timeline().add, sorted((start * 10**6, end * 10**6) for start, end in steps.values()))))
 
 
 class Timeline:

@@ -78,7 +78,11 @@ def tkm() -> None:
     "--target", metavar="GPU", help="The target of a cache that does not record one, such as cuda:90 or cpu:amd64."
 )
 @click.option("--strip", is_flag=True, help="Leave out intermediate files, which a cache hit does not need.")
-@click.option("--record-times", is_flag=True, help="Record how long the kernels took, so that hits show as time saved.")
+@click.option(
+    "--record-times/--no-record-times",
+    default=True,
+    help="Record how long the kernels took. Without it, hits save no seconds, but equal kernels give one digest.",
+)
 @click.option("--append", is_flag=True, help="Keep the other trees and targets that REF already holds.")
 @click.option(
     "--base", metavar="REF", help="Reuse the layers of this earlier image, so that nodes fetch only what has changed."
@@ -232,6 +236,35 @@ def explain(**options: Any) -> None:
     workload's pod that did worst.
     """
     _run("explain", options)
+
+
+@tkm.command()
+@click.argument("cache")
+@cache_in_cluster
+@output
+def workloads(**options: Any) -> None:
+    """List what a cache has learned, by workload."""
+    _run("workloads", options)
+
+
+@tkm.command()
+@click.argument("cache")
+@click.option("--workload", metavar="ID", help="A workload that `tkm workloads` lists.")
+@click.option("--entry", metavar="KEY", help="The key of an entry, as `tkm explain` shows it.")
+@cache_in_cluster
+def forget(**options: Any) -> None:
+    """Drop a workload or an entry from a cache, so that the next pod compiles it and the cache learns it anew."""
+    _run("forget", options)
+
+
+@tkm.command()
+@click.option("-n", "--namespace", help="The namespace to check learning in. The default comes from the context.")
+@click.option("--probe", is_flag=True, help="Also run a short pod that teaches, and one that reads what it taught.")
+@cluster
+@output
+def doctor(**options: Any) -> None:
+    """Check an installation, and say how to fix what is wrong. It exits with 8 if a check fails."""
+    _run("doctor", options)
 
 
 @tkm.command()

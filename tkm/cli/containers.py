@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
+from tkm.api.cache import Waiting
 from tkm.api.report import ContainerReport, Nearest
 from tkm.api.trial import Trial
 from tkm.pods.workloads import NEVER_IGNORED
@@ -14,7 +15,7 @@ _OWN_TRIAL = {
 }
 
 
-def about_container(report: ContainerReport, trials: Sequence[Trial]) -> Iterator[str]:
+def about_container(report: ContainerReport, trials: Sequence[Trial], is_unpublished: bool = True) -> Iterator[str]:
     """Yields whole sentences."""
     subject = f"Its container {report.name}"
     if report.trial:
@@ -28,8 +29,13 @@ def about_container(report: ContainerReport, trials: Sequence[Trial]) -> Iterato
     for trial in trials:
         if (trial.subject, trial.workload) == (report.subject, report.workload):
             yield f"The cache's verdict on this workload is {trial.state}: {trial}."
-    if report.waiting:
-        yield f"{report.waiting} of its entries will be learned once they are finished and {report.name} has run well."
+    waiting = Waiting(
+        for_compiler=report.waiting - report.unproved,
+        for_proof=report.unproved,
+        for_hub=report.sending * is_unpublished,
+    )
+    if str(waiting):
+        yield f"Some of its entries are not learned yet, and wait: {waiting}."
 
 
 def _about_nearest(nearest: Nearest) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tkm.api import TritonKernelCache, TritonKernelCacheCluster
 from tkm.api.cache import AnyCache, CacheStatus
-from tkm.api.core import mount_failure
+from tkm.api.core import events_of, mount_failure
 from tkm.api.names import CACHE_LABEL, FILL_LABEL, LEARN_LABEL, WARNINGS_ANNOTATION, delivery_name
 from tkm.api.report import PodReport, TritonKernelCacheReport
 from tkm.cli import output
@@ -14,6 +14,8 @@ from tkm.cli.containers import about_container
 from tkm.cli.pods import Pod, pods_named
 from tkm.cli.revisions import why_not_current
 from tkm.cli.session import Session
+from tkm.cli.timeline import timeline_of
+from tkm.cli.verdict import verdict_on
 from tkm.kube import Client, Forbidden, Key, NotFound
 from tkm.pods.label_mistakes import misplaced_labels
 from tkm.pods.plans import Outcome
@@ -30,9 +32,10 @@ async def run(
     async with connected(kubeconfig, context) as client:
         pods = await pods_named(client, f"{name}/{after_kind}" if after_kind else name, namespace or client.namespace)
         pod, report = await _worst(client, pods)
-        name, failure = pod.metadata.name, None
+        name, failure, pulls = pod.metadata.name, None, []
         with contextlib.suppress(Forbidden):
             failure = await mount_failure(client, pod, pod.status)
+            pulls = await events_of(client, pod, "Pulled")
         statuses = await _cache_statuses(client, pod, report) if report else {}
     about_revisions = filter(None, (why_not_current(report, *each) for each in statuses.items() if report))
     trials = [trial for status in statuses.values() for trial in status.trials]
@@ -42,21 +45,37 @@ async def run(
     summary = (
         _summarise_report(report) if report else _summarise_init_container(outcome) if outcome else _summarise_pod(pod)
     )
+    is_unpublished = any(volume.unpublished for volume in (report.volumes if report else ()))
     about_containers = [
-        line for each in (report.containers if report else ()) for line in about_container(each, trials)
+        line for each in (report.containers if report else ()) for line in about_container(each, trials, is_unpublished)
     ]
     summary = " ".join([summary, *about_revisions, *about_containers])
     if failure:
         summary += f" It is waiting for a volume: {failure}"
     warnings = pod.metadata.annotations.get(WARNINGS_ANNOTATION, "").splitlines()
+    verdict, timeline = verdict_on(pod, report), timeline_of(pod, report, pulls)
     if session.wants_json:
         details = report.model_dump(mode="json", exclude_none=True) if report else outcome.to_json() if outcome else {}
         details.pop("announced", None)
         details["warnings"] = warnings
         delivery = "fill" if FILL_LABEL in pod.metadata.labels else "csi" if report else outcome and "init"
-        output.json({**details, "pod": name, "delivery": delivery, "summary": summary})
+        output.json(
+            {
+                **details,
+                "pod": name,
+                "delivery": delivery,
+                "summary": summary,
+                **verdict.to_json(),
+                "timeline": timeline.to_json(),
+            }
+        )
         return
-    for line in (summary, *(f"When it was created: {warning}." for warning in warnings)):
+    output.say(f"{name}: {verdict}")
+    print()
+    if timeline.steps:
+        output.table(("SECONDS", "STEP"), timeline.rows())
+        print()
+    for line in (*timeline.conclusion(), summary, *(f"When it was created: {warning}." for warning in warnings)):
         output.say(line)
     if report:
         _show_volumes(report)
@@ -118,9 +137,15 @@ def _summarise_hits(report: PodReport) -> str:
     if not (hits := sum(volume.hits.count for volume in report.volumes)):
         return ""
     at_least = "at least " if any(volume.hits.incomplete for volume in report.volumes) else ""
-    seconds = sum(volume.hits.gpu_seconds for volume in report.volumes)
-    saved = f", which saved about {seconds:.1f} GPU-seconds" if seconds else ""
-    return f"It loaded {at_least}{hits} kernels or graphs from the cache{saved}. "
+    seconds = sum(volume.hits.seconds for volume in report.volumes)
+    gpu_seconds = sum(volume.hits.gpu_seconds for volume in report.volumes)
+    saved = f", which saved about {seconds:.1f} seconds" if seconds else ""
+    saved += f" ({gpu_seconds:.1f} GPU-seconds)" if gpu_seconds else ""
+    if seconds and report.containers and not any(each.has_run_well for each in report.containers):
+        saved += ". The cache's totals count that once it has run well"
+    if untimed := sum(volume.hits.untimed for volume in report.volumes):
+        saved += f". Nothing records how long {untimed} of them took, so those count as no time"
+    return f"It loaded {at_least}{hits} kernels, graphs or modules from the cache{saved}. "
 
 
 def _summarise_init_container(outcome: Outcome) -> str:

@@ -31,9 +31,9 @@ async def run(session: Session, source: str, target: str | None, **cluster: Any)
     repository = await session.open_source(source, **cluster)
     if is_learned(root := await repository.manifest()):
         from tkm.cli.learned import records_in  # Imported late, because it loads the Kubernetes client.
-        from tkm.cli.workloads import show_workloads
+        from tkm.cli.workloads import show_image_workloads
 
-        show_workloads(session, root, await records_in(repository, root))
+        show_image_workloads(session, root, await records_in(repository, root))
     else:
         image = await describe(Fetcher(repository, session.stack), root)
         output.warn(image.warnings)

@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from tkm._common.errors import TkmError
-from tkm.api.cache import TritonKernelCache
+from tkm.api.cache import LearnedCounts, TritonKernelCache
 from tkm.api.hub import AUDIENCE, SERVICE, TOKEN_HEADER
 from tkm.caches.kinds import CacheTable
 from tkm.caches.targets import Target
 from tkm.cli import output
 from tkm.cli.cluster import connected
-from tkm.cli.session import BadUsage, Session
+from tkm.cli.session import BadUsage, Session, cache_named
 from tkm.images.model import Image, Variant
 from tkm.kube import ApiError, Client, Forbidden, NotFound
 from tkm.learned import image
-from tkm.learned.choice import latest_workloads, segments_for, workload_of
+from tkm.learned.choice import UNKNOWN_WORKLOAD, latest_workloads, segments_for, workload_of
 from tkm.learned.image import SegmentRecord
 from tkm.oci.errors import AccessDenied, ImageNotFound, RegistryUnavailable
 from tkm.oci.limits import Limits
@@ -25,21 +25,17 @@ from tkm.oci.manifests import Descriptor, RawManifest
 from tkm.oci.reference import Reference
 from tkm.oci.repository import ReadOnlyRepository, Repository
 
-UNKNOWN_WORKLOAD = "unknown"
-"""Stands for the workload of entries that were learned before TKM told workloads apart."""
-
 
 async def open_learned(
     session: Session, name: str, namespace: str | None, kubeconfig: Path | None, context: str | None
 ) -> Repository:
     client = await session.stack.enter_async_context(connected(kubeconfig, context))
-    cache = await get_cache(client, name, namespace)
-    learned = cache.status.learned if cache.status else None
-    if cache.spec.learn is None:
-        raise ImageNotFound(f"the cache {cache.key} does not learn: name its image instead, {cache.spec.cache_image}")
-    if not (learned and learned.entries):
-        why = f": {each.message}" if (each := cache.condition("Learning")) and not each.holds else " yet"
-        raise ImageNotFound(f"the cache {cache.key} has learned nothing{why}")
+    cache, learned = await learning_cache(client, name, namespace)
+    if not learned.entries:
+        if (learning := cache.condition("Learning")) and not learning.holds:
+            raise RegistryUnavailable(f"what the cache {cache.key} holds cannot be read while {learning.message}")
+        lost = f", because the hub has lost {learned.lost} entries" if learned.lost else " yet"
+        raise ImageNotFound(f"the cache {cache.key} holds nothing{lost}")
     if learned.image:
         return await session.open(learned.image)
     path = f"/api/v1/namespaces/{cache.metadata.namespace}/serviceaccounts/default/token"
@@ -50,14 +46,17 @@ async def open_learned(
     return _ThroughApiServer(client, cache, learned.hub_namespace or "", answer["status"]["token"], session.limits())
 
 
-async def get_cache(client: Client, name: str, namespace: str | None) -> TritonKernelCache:
-    namespace = namespace or client.namespace
+async def learning_cache(client: Client, name: str, namespace: str | None) -> tuple[TritonKernelCache, LearnedCounts]:
+    name, namespace = cache_named(name) or name, namespace or client.namespace
     try:
-        return await client.get(TritonKernelCache, name, namespace=namespace)
+        cache = await client.get(TritonKernelCache, name, namespace=namespace)
     except NotFound:
         raise ImageNotFound(f"there is no cache {name} in the namespace {namespace}: see `tkm status`") from None
     except Forbidden as error:
         raise AccessDenied(str(error)) from None
+    if cache.spec.learn is None:
+        raise ImageNotFound(f"the cache {cache.key} does not learn: see `tkm inspect {cache.spec.cache_image}`")
+    return cache, (cache.status.learned if cache.status else None) or LearnedCounts()
 
 
 class _ThroughApiServer(ReadOnlyRepository):

@@ -28,7 +28,7 @@ class BadUsage(TkmError):
 
 
 class Unhealthy(TkmError):
-    """`tkm status --check` found a problem."""
+    """`tkm status --check` or `tkm doctor` found a problem."""
 
 
 class Session:

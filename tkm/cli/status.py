@@ -133,7 +133,16 @@ def _print_tables(health: Health, nodes: list[TritonKernelCacheNodeStatus] | Non
     used = [(cache, cache.status) for cache in caches if cache.status and _has_been_used(cache.status)]
     gpus = Counter(", ".join(map(str, node.status.gpus)) or "none" for node in nodes or ())
     tables: dict[tuple[str, ...], Sequence[Sequence[object]]] = {
-        ("CACHE", "HITS", "HIT RATE", "GPU-SECONDS SAVED", "LEARNED ENTRIES"): [_savings_row(*each) for each in used],
+        (
+            "CACHE",
+            "HITS",
+            "HIT RATE",
+            "SECONDS SAVED",
+            "GPU-SECONDS SAVED",
+            "SECONDS COMPILING",
+            "LEARNED",
+            "WAITING",
+        ): [_savings_row(*each) for each in used],
         ("BUILD", "PHASE", "REASON", "PROVED", "IMAGE"): [_build_row(build) for build in health.builds],
         ("GPUS", "NODES"): sorted(gpus.items()),
         ("COLD PODS", "NAMESPACE", "CACHE", "REASON", "FOR EXAMPLE"): [
@@ -170,7 +179,7 @@ def _row(cache: AnyCache) -> list[object]:
         ready and ready.status,
         (status.digest or "").removeprefix("sha256:")[:12],
         f"{nodes.ready}/{nodes.total}" if cache.spec.cache_image else "",
-        pods.using,
+        pods.using + pods.cold,
         pods.outdated,
         pods.cold,
         status.misses.compiled if status.misses else 0,
@@ -189,8 +198,11 @@ def _savings_row(cache: AnyCache, status: CacheStatus) -> list[object]:
         cache.key,
         savings.hits,
         rate,
-        f"{savings.gpu_seconds:.1f}",
+        f"{savings.seconds:.1f}",
+        f"{savings.gpu_seconds:.1f}" if savings.gpu_seconds else "",
+        f"{savings.compile_seconds:.1f}",
         status.learned.entries if status.learned else "",
+        status.learned and status.learned.waiting,
     ]
 
 

@@ -21,9 +21,17 @@ _STATES: dict[str, Callable[[AnyCache], bool]] = {
     "healed": lambda cache: any(each.state == "Healed" for each in (cache.status.trials if cache.status else ())),
 }
 _SAVINGS = {
-    "hits": ("tkm_cache_hits", "Kernels and graphs that pods loaded from the cache."),
+    "hits": ("tkm_cache_hits", "Kernels, graphs and modules that pods loaded from the cache."),
     "misses": ("tkm_cache_misses", "Kernels, graphs and modules that the cache's pods compiled."),
     "gpu_seconds": ("tkm_cache_saved_gpu_seconds", "An estimate of the GPU time that the cache's hits saved."),
+    "seconds": (
+        "tkm_cache_saved_seconds",
+        "An estimate of the time that the cache's hits saved, with or without GPUs.",
+    ),
+    "compile_gpu_seconds": (
+        "tkm_cache_compile_gpu_seconds",
+        "An estimate of the GPU time that the cache's misses took.",
+    ),
 }
 
 
@@ -50,15 +58,20 @@ class _SavingsCollector(Collector):
 
     def __init__(self, caches: Callable[[], Iterable[AnyCache]]) -> None:
         self._caches = caches
+        self._highest: dict[tuple[str, str], float] = {}
+        """A total falls a little when a hit is taken back, which Prometheus would read as a restart from zero."""
 
     def collect(self) -> Iterator[CounterMetricFamily]:
-        totals = [
-            (cache.key, cache.status.savings) for cache in self._caches() if cache.status and cache.status.savings
-        ]
+        totals = [(each, each.status.savings) for each in self._caches() if each.status and each.status.savings]
+        self._highest = {
+            (uid, field): max(getattr(savings, field), self._highest.get((uid, field), 0))
+            for uid, savings in ((cache.metadata.uid, savings) for cache, savings in totals)
+            for field in _SAVINGS
+        }
         for field, (name, description) in _SAVINGS.items():
             family = CounterMetricFamily(name, description, labels=self._labelnames)
-            for key, savings in totals:
-                family.add_metric([key.namespace or "", key.name], getattr(savings, field))
+            for cache, _ in totals:
+                family.add_metric([cache.key.namespace or "", cache.key.name], self._highest[cache.metadata.uid, field])
             yield family
 
 

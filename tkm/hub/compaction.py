@@ -1,12 +1,14 @@
 """Decides which entries a cache drops, and which of its segments are merged. It does no I/O."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tkm.api.hub import Partition
-from tkm.caches.learnable import denials_of
+from tkm.api.learning import Forget
+from tkm.caches.learnable import denials_of, denied_key
 from tkm.caches.origins import Origin
+from tkm.learned.choice import UNKNOWN_WORKLOAD, is_for, workload_of
 from tkm.learned.image import SegmentRecord
 from tkm.learned.usage import Usage
 
@@ -29,6 +31,7 @@ class Bounds(NamedTuple):
     deny: frozenset[str]
     max_bytes: int
     expired_before: float
+    forget: Sequence[Forget] = ()
 
 
 def plan(records: Mapping[str, SegmentRecord], usage: Usage, bounds: Bounds) -> list[Rewrite]:
@@ -79,9 +82,20 @@ def current_entries(
     return current
 
 
+def _forgotten_by(rule: Forget, records: Mapping[str, SegmentRecord]) -> Iterator[tuple[str, str]]:
+    """A workload's entries include the kernels that it shares with the other workloads of its image."""
+    sources = [each.source for each in records.values() if (workload_of(each) or UNKNOWN_WORKLOAD) == rule.workload]
+    keys = {denied_key(rule.key)} if rule.key else ()
+    for name, record in records.items():
+        if (is_whole := any(is_for(record, each) for each in sources[-1:])) or keys:
+            old = (key for key, entry in record.entries.items() if entry.learned_at <= rule.until)
+            yield from ((name, key) for key in old if is_whole or denials_of(key, keys))
+
+
 def _entries_to_keep(records: Mapping[str, SegmentRecord], usage: Usage, bounds: Bounds) -> dict[str, set[str]]:
     """Keeps the most recently used entries that are not denied, in the most recently used partitions."""
-    deny, max_bytes, expired_before = bounds
+    deny, max_bytes, expired_before, forget = bounds
+    forgotten = {each for rule in forget for each in _forgotten_by(rule, records)}
     newest_first = sorted(
         (
             (used_at, key, entry.size, name)
@@ -90,6 +104,7 @@ def _entries_to_keep(records: Mapping[str, SegmentRecord], usage: Usage, bounds:
             if (used_at := usage.last_use(partition, key, entry))[0] >= expired_before
             and entry.size <= max_bytes
             and not denials_of(key, deny)
+            and (name, key) not in forgotten
         ),
         reverse=True,
     )

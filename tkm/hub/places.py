@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
 
+from tkm._common.errors import TkmError
 from tkm._common.files import remove_tree
 from tkm.kube import Logger
 from tkm.learned.image import SegmentRecord, segments_in
@@ -22,7 +23,8 @@ from tkm.oci.repository import Repository
 
 _REPLACED_SECONDS = 3600
 """Agents may still ask for a replaced segment, until the operator has updated the Delivery."""
-_CHECK_SECONDS = 600
+_CHECK_SECONDS, _MOST_TO_DELETE = 600, 10_000
+TAG_CHECK_SECONDS = 30
 
 _log = Logger("tkm.hub")
 
@@ -37,6 +39,9 @@ class Place(ABC):
 
     @abstractmethod
     async def damaged(self, records: Collection[SegmentRecord]) -> list[SegmentRecord]: ...
+
+    @abstractmethod
+    async def is_intact(self, record: SegmentRecord) -> bool: ...
 
     @abstractmethod
     async def clean_up(self, records: Collection[SegmentRecord], spare_bytes: int) -> None:
@@ -91,6 +96,9 @@ class InDirectory(Place):
         self._verified = set(filter(None, intact.values()))
         return [record for record in records if not all(intact[digest] for digest in record.blobs)]
 
+    async def is_intact(self, record: SegmentRecord) -> bool:
+        return await asyncio.to_thread(lambda: all(map(self._identity_if_intact, record.blobs)))
+
     def _identity_if_intact(self, digest: str) -> tuple[str, int, int] | None:
         with contextlib.suppress(FileNotFoundError):
             if (identity := _identity(digest, self.blob(digest).stat())) in self._verified:
@@ -122,7 +130,7 @@ class InRegistry(Place):
         self._open = open_repository
         self._index: RawManifest | None = None
         self._replaced: list[str] = []
-        self._checked_at = time.monotonic()
+        self._checked_at = self._tag_checked_at = time.monotonic()
 
     async def open(self) -> RegistryRepository:
         return await self._open()
@@ -138,19 +146,35 @@ class InRegistry(Place):
         self._index = index
 
     async def damaged(self, records: Collection[SegmentRecord]) -> list[SegmentRecord]:
-        """A registry's retention policy may have deleted a part of the image."""
-        if time.monotonic() - self._checked_at < _CHECK_SECONDS:
+        """A registry's retention policy may have deleted the tag, or a part of the image."""
+        if time.monotonic() - self._tag_checked_at < TAG_CHECK_SECONDS:
             return []
-        repository, found = await self.open(), []
-        for record in records:
-            try:
-                await repository.manifest(record.segment.digest)
-            except (ImageNotFound, BadImage):
-                found.append(record)
-        self._checked_at = time.monotonic()
+        index = await super().index()
+        found = []
+        if index != self._index or time.monotonic() - self._checked_at > _CHECK_SECONDS:
+            found = [record for record in records if not await self.is_intact(record)]
+            self._checked_at = time.monotonic()
+        if self._index and index != self._index and not found:
+            await self.move_tag(self._index, ())
+        self._tag_checked_at = time.monotonic()
         return found
 
+    async def is_intact(self, record: SegmentRecord) -> bool:
+        try:
+            await (repository := await self.open()).manifest(record.segment.digest)
+            await repository.require_blob(record.tree.layers[0])
+        except (ImageNotFound, BadImage):
+            return False
+        return True
+
     async def clean_up(self, records: Collection[SegmentRecord], spare_bytes: int) -> None:
+        try:
+            await self._delete_replaced()
+        except TkmError as error:
+            _log.warning("will delete old manifests later", error=error)
+            del self._replaced[:-_MOST_TO_DELETE]
+
+    async def _delete_replaced(self) -> None:
         repository = await self.open()
         while self._replaced:
             try:
@@ -158,12 +182,14 @@ class InRegistry(Place):
                     await repository.delete_manifest(self._replaced[0])
                 del self._replaced[0]
             except RegistryRefused as refusal:
+                if refusal.status >= 500:
+                    raise
                 _log.warning("old layers stay until the registry's own policy removes them", error=refusal)
                 self._replaced.clear()
 
     async def remove(self) -> None:
         self._replaced += _manifests_of(await self.index())
-        await self.clean_up((), 0)
+        await self._delete_replaced()
 
 
 def _manifests_of(index: RawManifest | None) -> list[str]:

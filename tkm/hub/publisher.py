@@ -13,16 +13,18 @@ from tkm.api.learning import TritonKernelCacheLearning as Learning
 from tkm.caches.learnable import WORKLOAD_SCOPES, denials_of
 from tkm.hub import compaction, shares
 from tkm.hub.export import Exports
+from tkm.hub.places import TAG_CHECK_SECONDS
 from tkm.hub.store import CacheStore
 from tkm.hub.stores import Stores
 from tkm.kube import Key
 from tkm.learned.image import SegmentRecord
+from tkm.learned.workloads import summarise
 from tkm.runtime import Backoff, Context, Controller, Requeue, Trigger, generation_changed
 
 _BATCH_SECONDS, _RETRY_SECONDS, _LONGEST_PAUSE = 1.0, 10.0, 600.0
 _RANK_SECONDS = 30
 """What a gang's ranks teach is published once nothing new has come for this long, so that the next gang gets it all."""
-_NODES_PER_TOKEN = 500
+_NODES_PER_TOKEN, _WORKLOADS_LISTED = 500, 100
 _SECONDS_TO_HEAR_OF_USE = 60
 """A hub that has just started expires nothing, because the agents have yet to say what their pods use."""
 _DISK_SHARE = 0.7
@@ -78,9 +80,14 @@ class Publisher:
         except (OSError, TkmError) as error:
             problem = f"the hub cannot store entries: {getattr(error, 'strerror', None) or error}"
             ctx.log.warning("could not publish", error=error)
+            if not status.segments and spec.store_name in self._stores.opened:
+                self._stores.opened[spec.store_name].problem = problem
             earlier = listed.model_copy(update={"hub": status.hub, "pod": status.pod}) if listed else status
             status = (status if status.segments else earlier).model_copy(update={"problem": problem})
         await ctx.apply_status(learning, status)
+        if self._stores.registry:
+            await self._stores.finish_removals()
+            pause = min(pause, TAG_CHECK_SECONDS + 1)
         return Requeue(after=_RETRY_SECONDS if status.problem else min(pause, max(spec.expire_seconds / 10, 1)))
 
     async def _commit(
@@ -91,7 +98,9 @@ class Publisher:
         room = self._room_for(learning, ready)
         pacing.room = room if room < spec.max_bytes else None
         has_heard = now - store.opened_at > min(_SECONDS_TO_HEAR_OF_USE, spec.expire_seconds)
-        bounds = compaction.Bounds(frozenset(spec.deny), room, now - spec.expire_seconds if has_heard else 0)
+        bounds = compaction.Bounds(
+            frozenset(spec.deny), room, now - spec.expire_seconds if has_heard else 0, spec.forget
+        )
         keys = (key for record in ready.values() for key in record.entries) if spec.deny else ()
         matched = await asyncio.to_thread(lambda: {each for key in keys for each in denials_of(key, bounds.deny)})
         store.usage.matched_denials = (store.usage.matched_denials | matched) & bounds.deny
@@ -103,8 +112,7 @@ class Publisher:
         await store.commit(names)
         await store.place.clean_up(store.committed, room // 4 if self._stores.has_room() else 0)
         self._room_for(learning, {each.content: each for each in store.stored})
-        if self._stores.has_room():
-            store.problem = None
+        store.problem = None
 
     def _room_for(self, learning: Learning, records: Mapping[str, SegmentRecord]) -> int:
         """Also records the cache's size, and has the caches looked at that must make room for it."""
@@ -138,9 +146,10 @@ def _filled_in(status: LearningStatus, store: CacheStore, spec: LearningSpec) ->
     segments = *(record.segment for record in store.stored), *store.lost.values()
     return status.model_copy(
         update={
-            "problem": store.problem,
+            "problem": store.refusal.why if store.refusal and store.refusal.until > time.monotonic() else None,
             "repeated_seconds": round(store.usage.repeated_seconds, 1),
             "unmatched_denials": tuple(sorted(set(spec.deny) - store.usage.matched_denials)),
+            "workloads": tuple(summarise(store.stored, store.usage))[:_WORKLOADS_LISTED],
             "segments": tuple(sorted(segments, key=lambda each: each.digest)),
         }
     )

@@ -18,6 +18,7 @@ from tkm._common.threads import in_thread
 from tkm.api.hub import (
     API,
     DESCRIPTION_HEADER,
+    GRANT_SECONDS,
     MAX_UPLOAD_BYTES,
     Compared,
     Comparison,
@@ -37,7 +38,7 @@ from tkm.hub.auth import Caller, Callers
 from tkm.hub.export import Exports
 from tkm.hub.gangs import Gangs
 from tkm.hub.places import InDirectory
-from tkm.hub.store import CacheStore
+from tkm.hub.store import CacheStore, Refusal
 from tkm.hub.stores import Stores
 from tkm.informers import Change, Informer
 from tkm.kube import Key, Model
@@ -137,6 +138,8 @@ class Server:
         node, learning = await self._authorize(request, "teachers")
         offer = _parsed(Offer, await request.read())
         store = await self._store_for(learning, offer.epoch)
+        if store.problem:  # The agent then keeps its entries, for however long this lasts.
+            raise web.HTTPServiceUnavailable(text=store.problem)
         grant = store.grant(offer, node, learning.spec.deny)
         wanted = set(grant.wanted)
         repeated = sum(origin.seconds for key, origin in offer.entries.items() if key not in wanted) * offer.is_first
@@ -178,13 +181,16 @@ class Server:
                 if not self._stores.has_room(self._reserved_bytes):
                     raise OSError(errno.ENOSPC, "its disk is nearly full")
                 added = await _receive(request, upload, store, learning.spec, node)
+            store.refusal = None
         except TkmError as error:
             raise web.HTTPBadRequest(text=printable(error, 500)) from None
         except (ConnectionError, TimeoutError):
             raise web.HTTPRequestTimeout(text=f"the upload did not arrive within {_UPLOAD_SECONDS} s") from None
         except OSError as error:
-            store.problem = f"the hub cannot store entries: {error.strerror}"
-            raise web.HTTPInsufficientStorage(text=store.problem) from None
+            store.refusal = Refusal(
+                f"the hub cannot store entries: {error.strerror}", time.monotonic() + 2 * GRANT_SECONDS
+            )
+            raise web.HTTPInsufficientStorage(text=store.refusal.why) from None
         finally:
             self._uploads -= 1
             self._reserved_bytes -= 3 * packed_bytes

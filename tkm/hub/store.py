@@ -1,11 +1,13 @@
 """One epoch of one cache: the segments of its image, and the uploads that the next commit adds to it."""
 
+import contextlib
 import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from tkm._common.threads import in_thread
 from tkm.api.delivery import Segment
@@ -26,9 +28,17 @@ from tkm.pods.workloads import Factors, differences
 
 _DAMAGE = BadImage, DigestMismatch, ImageNotFound
 _LOST_SECONDS, _MOST_LOST = 7 * 86400, 400
-_USAGE_SECONDS = 600
+_USAGE_SECONDS, _LOOK_SECONDS = 600, 300
 
 _log = Logger("tkm.hub")
+
+
+class Refusal(NamedTuple):
+    """An upload that the hub could not store."""
+
+    why: str
+    until: float
+    """Its agent offers it again before this time, if it still has it."""
 
 
 class CacheStore:
@@ -40,7 +50,9 @@ class CacheStore:
         """The segments that were published and are gone, by their content. A node may still hold them."""
         self.usage = Usage()
         self.problem: str | None = None
-        """Why the last write failed, if it did."""
+        """Why the last commit failed, if it did."""
+        self.refusal: Refusal | None = None
+        self._look_at = 0.0
         self.opened_at = time.time()
         self._current = defaultdict[Partition, dict[str, Origin]](dict)
         self._grants: dict[tuple[Partition, str], tuple[str, float]] = {}
@@ -59,6 +71,17 @@ class CacheStore:
                     _log.warning("dropping a damaged segment", digest=digest, error=error)
             self.committed, self._saved_usage = self.stored, image.usage_in(index)
         self._note_lost(each for each in published if each.content not in self.records)
+        await self._look_for_lost_segments()
+
+    async def _look_for_lost_segments(self) -> None:
+        """Only the index may be gone, or a registry may have failed for a moment."""
+        self._look_at = time.monotonic() + _LOOK_SECONDS
+        repository = await self.place.open()
+        for segment in list(self.lost.values()):
+            with contextlib.suppress(*_DAMAGE):
+                record = await image.read_segment(repository, segment.digest)
+                if await self.place.is_intact(record) and record.content not in self.records:
+                    self._remember(record)
 
     @property
     def stored(self) -> list[SegmentRecord]:
@@ -195,6 +218,8 @@ class CacheStore:
 
     async def drop_damaged_segments(self) -> None:
         """Their entries can then be restored, or learned again."""
+        if self.lost and time.monotonic() > self._look_at:
+            await self._look_for_lost_segments()
         for record in await self.place.damaged(self.stored):
             _log.warning("dropping a damaged segment", digest=record.segment.digest)
             self._forget([record.content], record.partition)

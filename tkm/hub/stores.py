@@ -25,6 +25,7 @@ class Stores:
         """This does blocking I/O."""
         self.root, self.registry = root, registry
         self.opened: dict[str, CacheStore] = {}
+        self._to_remove: dict[str, Place] = {}
         self._lock = asyncio.Lock()
         remove_tree(root / "scratch")
         (root / "scratch").mkdir(parents=True)
@@ -56,10 +57,17 @@ class Stores:
             names = {spec.store_name for spec in wanted}
             on_disk = await asyncio.to_thread(list, self.root.glob("caches/*"))
             for name in {*self.opened, *(directory.name for directory in on_disk)} - names:
-                try:
-                    if store := self.opened.pop(name, None):
-                        await store.place.remove()
-                except TkmError as error:
-                    _log.warning("could not delete the image of a deleted cache", tag=name, error=error)
+                if store := self.opened.pop(name, None):
+                    self._to_remove[name] = store.place
                 for parent in ("caches", "scratch"):
                     await asyncio.to_thread(remove_tree, self.root / parent / name)
+            await self.finish_removals()
+
+    async def finish_removals(self) -> None:
+        for name, place in list(self._to_remove.items()):
+            try:
+                await place.remove()
+                self._to_remove.pop(name, None)
+            except TkmError as error:
+                _log.warning("will delete the image of a deleted cache later", tag=name, error=error)
+                return

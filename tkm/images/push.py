@@ -27,7 +27,7 @@ class Packing:
     built_for: str | None = None
     progress: OnBytes | None = None
     record_times: bool = False
-    """Off by default, because the image's digest then depends on more than its content."""
+    """With this, the image's digest depends on more than its content. Its layers do not."""
     base: Base | None = None
     note: Callable[[str], None] = lambda _: None
     """This is told why a tree does not share the layers of `base`."""

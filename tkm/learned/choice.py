@@ -7,9 +7,11 @@ from tkm.caches.learnable import WORKLOAD_SCOPES
 from tkm.caches.targets import Target
 from tkm.learned.image import SegmentRecord
 
+UNKNOWN_WORKLOAD = "unknown"
+"""Stands for the workload of entries that were learned before TKM told workloads apart."""
+
 
 def workload_of(record: SegmentRecord) -> str | None:
-    """Entries that were learned before TKM told workloads apart have none."""
     return record.source.workload if record.source else None
 
 
@@ -20,7 +22,7 @@ def segments_for(records: Iterable[SegmentRecord], workloads: dict[Target, str |
     suited = [
         record
         for record in oldest_first
-        if record.partition.target in workloads and _is_for(record, sources[workloads[record.partition.target]])
+        if record.partition.target in workloads and is_for(record, sources[workloads[record.partition.target]])
     ]
     environments = {_slot(record): record.partition.environment for record in suited}
     return [record for record in suited if record.partition.environment == environments[_slot(record)]]
@@ -31,7 +33,7 @@ def latest_workloads(records: Iterable[SegmentRecord]) -> dict[Target, str | Non
     return {each.partition.target: workload_of(each) for each in sorted(records, key=lambda each: each.learned_at)}
 
 
-def _is_for(record: SegmentRecord, workload: Source | None) -> bool:
+def is_for(record: SegmentRecord, workload: Source | None) -> bool:
     if record.source is None or workload is None:
         return record.source is workload
     if record.partition.scope in WORKLOAD_SCOPES:

@@ -44,5 +44,4 @@ class MirroredRepository(RegistryRepository):
         A mirror may serve any digest under any repository name, so a manifest could otherwise be used to read a layer
         of someone else's private repository.
         """
-        async with contextlib.aclosing(self._chunks(blob)) as chunks:
-            await anext(chunks, None)
+        await self.require_blob(blob)

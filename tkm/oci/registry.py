@@ -66,6 +66,11 @@ class RegistryRepository(Repository):
             self._answers_head |= response.status == 200
             return response.headers.get("Docker-Content-Digest") if response.status == 200 else None
 
+    async def require_blob(self, blob: Descriptor) -> None:
+        """Raises unless the registry itself serves the blob."""
+        async with aclosing(self._chunks(blob)) as chunks:
+            await anext(chunks, None)
+
     async def is_blocked(self, digest: str) -> bool:
         """Returns True if the registry's policy forbids pulling the manifest."""
         async with await self._request("HEAD", f"manifests/{digest}", _ACCEPT) as response:

@@ -28,7 +28,7 @@ from tkm.controllers.metrics import OperatorMetrics
 from tkm.controllers.nodes import Fleet, NodesWithoutAgent, heartbeat_controller, node_status_controller
 from tkm.operator._advice import Adviser
 from tkm.operator._cache_finder import CacheFinder
-from tkm.operator._webhook import Injector
+from tkm.operator._webhook import NAMESPACE_WEBHOOK, Injector
 from tkm.pods.helper import Helper
 from tkm.runtime import Manager
 
@@ -94,7 +94,7 @@ def add_injection(
     delivery: Literal["csi", "fill", "init"] | None = None,
     agent_namespace: str | None = None,
 ) -> None:
-    """Serves the webhook for labelled pods at /mutate-v1-pod, and warnings about misplaced labels at /warn.
+    """Serves the webhook at /mutate-v1-pod and /label-gpu-pod, and warnings about misplaced labels at /warn.
 
     The manager must have a `WebhookServer`. `delivery` overrides the configuration's. If `agent_namespace` names the
     namespace in which the agents run, a pod that may be scheduled to a node without an agent gets fill delivery instead
@@ -104,6 +104,7 @@ def add_injection(
     helper = Helper.like_this_process(helper_image, config)
     without_agent = NodesWithoutAgent(manager, agent_namespace) if agent_namespace else ()
     manager.add_webhook(Injector(manager, helper, delivery or config.delivery, without_agent).webhook)
+    manager.add_webhook(NAMESPACE_WEBHOOK)
     manager.add_webhook(Adviser(CacheFinder(manager), helper.table).webhook)
     if agent_namespace:
         manager.add_webhook(hub_volume_webhook(manager, agent_namespace))

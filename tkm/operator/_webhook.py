@@ -1,7 +1,11 @@
 """The mutating admission webhook for pods with the label tkm.io/cache or tkm.io/learn."""
 
-from collections.abc import Iterable
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from prometheus_client import Counter
 
@@ -9,24 +13,28 @@ from tkm.api import TritonKernelCacheLearning
 from tkm.api.cache import AnyCache
 from tkm.api.core import Node
 from tkm.api.names import CACHE_LABEL, FILL_LABEL, LEARN_LABEL, WARNINGS_ANNOTATION, delivery_name
-from tkm.kube import Key, Resource
+from tkm.kube import Key, KubeError, Resource
 from tkm.operator._cache_finder import UNKNOWN_CACHE_WAIT_SECONDS, CacheFinder, Found
 from tkm.pods.containers import Json
 from tkm.pods.empty_dirs import allow_scale_down, convert_to_fill
 from tkm.pods.helper import Helper
 from tkm.pods.injection import DELIVERIES, PodOptions, inject
 from tkm.pods.label_mistakes import no_such_cache
-from tkm.pods.learning import default_delivery, hold_if_follower, warnings_for_teacher
+from tkm.pods.learning import cache_for_namespace_label, default_delivery, hold_if_follower, warnings_for_teacher
 from tkm.pods.scheduling import is_for_fargate, may_run_on
 from tkm.runtime import Admission, Manager, Webhook
 
 PATH = "/mutate-v1-pod"
 
-_DELIVERY_WAIT_SECONDS = 3.0
+_DELIVERY_WAIT_SECONDS, _CLASSES_SECONDS = 3.0, 10.0
 
 
 class _AnyPod(Resource, api_version="v1", kind="Pod"):
     """A pod of which only the metadata is parsed, so that the webhook never rejects a spec that it cannot parse."""
+
+
+class _DeviceClass(Resource, api_version="resource.k8s.io/v1", kind="DeviceClass", namespaced=False):
+    spec: Mapping[str, Any] = {}
 
 
 def _is_resolved(found: Found) -> bool:
@@ -35,7 +43,8 @@ def _is_resolved(found: Found) -> bool:
 
 class Injector:
     def __init__(self, manager: Manager, helper: Helper, default_delivery: str, without_agent: Iterable[Node]) -> None:
-        self._without_agent = without_agent
+        self._without_agent, self._client = without_agent, manager.client
+        self._through_dra, self._classes_due = set[str](), 0.0
         self._helper, self._default_delivery = helper, default_delivery
         self._caches = CacheFinder(manager)
         self._learnings = manager.informer(TritonKernelCacheLearning)
@@ -52,6 +61,7 @@ class Injector:
             return
         warnings: list[str] = []
         cache, delivery = self._caches.find(name, namespace)
+        await self._refresh_device_classes()
         options = self._options(request, cache, warnings)
         if options.delivery == "init":
             # An init container's digest is fixed at admission, so wait for a cache that was applied with the pod.
@@ -75,6 +85,15 @@ class Injector:
             annotations = request.draft["metadata"].get("annotations") or {}
             request.draft["metadata"]["annotations"] = {**annotations, WARNINGS_ANNOTATION: annotation}
 
+    async def _refresh_device_classes(self) -> None:
+        """An informer would never sync on a cluster that lacks this API."""
+        if time.monotonic() >= self._classes_due and any(True for _ in self._without_agent):
+            with contextlib.suppress(KubeError, TimeoutError):
+                async with asyncio.timeout(1):
+                    classes = await self._client.list(_DeviceClass)
+                self._through_dra = {each.spec.get("extendedResourceName", "") for each in classes}
+            self._classes_due = time.monotonic() + _CLASSES_SECONDS
+
     def _options(self, request: Admission[_AnyPod], cache: AnyCache | None, warnings: list[str]) -> PodOptions:
         metadata, spec = request.object.metadata, request.draft["spec"]
         default = default_delivery(cache, metadata.labels, self._default_delivery)
@@ -96,4 +115,17 @@ class Injector:
         """Names a place to which the pod could be scheduled, and where a CSI volume would never be mounted."""
         if is_for_fargate(spec):
             return "Fargate"
-        return min((node.metadata.name for node in self._without_agent if may_run_on(spec, node)), default=None)
+        return min(
+            (node.metadata.name for node in self._without_agent if may_run_on(spec, node, self._through_dra)),
+            default=None,
+        )
+
+
+async def _label_gpu_pod(request: Admission[_AnyPod]) -> None:
+    """The API server then sends the pod to the next webhook, as it does any labelled pod."""
+    labels = request.object.metadata.labels
+    if name := cache_for_namespace_label(labels, request.draft["spec"]):
+        request.draft["metadata"]["labels"] = {**labels, LEARN_LABEL: name}
+
+
+NAMESPACE_WEBHOOK = Webhook("/label-gpu-pod", _AnyPod, _label_gpu_pod, fail_open=True)

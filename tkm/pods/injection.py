@@ -12,7 +12,7 @@ from tkm.api.names import CSI_DRIVER, FILL_ANNOTATION, GPU_ANNOTATION, WARNINGS_
 from tkm.caches.targets import parse_gpu
 from tkm.kube import parse_quantity
 from tkm.oci.reference import DIGEST
-from tkm.pods.containers import Json, asks_for_gpu, gpu_count, items
+from tkm.pods.containers import Json, asks_for_gpu, items
 from tkm.pods.helper import DEFAULT_RESOURCES, Helper
 from tkm.pods.other_caches import WITH_OWN_VOLUMES, OtherCaches
 from tkm.pods.placement import Placement
@@ -107,8 +107,6 @@ def inject(
         if options.delivery == "init":
             return {"emptyDir": {}}
         attributes = {"cacheName": cache_name, **own, "optional": "true", "images": ",".join(images)}
-        if (gpus := sum(map(gpu_count, served))) > 1:
-            attributes["gpus"] = str(gpus)
         if spec.get("hostUsers") is False:  # An overlay cannot be ID-mapped into the pod's user namespace.
             attributes["copy"] = "true"
         return {"csi": {"driver": CSI_DRIVER, "volumeAttributes": {**attributes, **options.attributes}}}

@@ -5,12 +5,20 @@ from collections.abc import Collection, Mapping
 from tkm._common.durations import seconds
 from tkm.api.cache import AnyCache
 from tkm.api.learning import HUB_STARTING
-from tkm.api.names import CACHE_LABEL, FOLLOWER_GATE, LEARN_LABEL, WORKLOAD_ANNOTATION
+from tkm.api.names import CACHE_LABEL, FOLLOWER_GATE, LEARN_LABEL, SKIP_LABEL, WORKLOAD_ANNOTATION, bounded_name
 from tkm.kube import ObjectMeta
 from tkm.pods.containers import Json, asks_for_gpu, items
 from tkm.pods.workloads import hashed, short_image_name, spec_factors, without_ignored
 
 _OF_OTHER_SCHEDULERS = ("serving.knative.dev/", "kueue.x-k8s.io/")
+
+
+def cache_for_namespace_label(labels: Mapping[str, str], spec: Json) -> str | None:
+    """In a namespace with the label, each service account's pods that ask for a GPU get a cache of their own."""
+    has_chosen = labels.keys() & {CACHE_LABEL, LEARN_LABEL} or labels.get(SKIP_LABEL) == "true"
+    if has_chosen or not any(map(asks_for_gpu, spec.get("containers") or ())):
+        return None
+    return bounded_name(f"account-{spec.get('serviceAccountName') or 'default'}", 63)
 
 
 def default_delivery(cache: AnyCache | None, labels: Mapping[str, str], of_cluster: str) -> str:

@@ -1,11 +1,13 @@
 """Tells from a pod's spec whether the pod could be scheduled to a node. It ignores free capacity and other pods."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from tkm.api.core import Node
 from tkm.kube import LabelRequirement
 from tkm.pods.containers import Json, resource_names
+
+_CLASS = "deviceclass.resource.kubernetes.io/"
 
 
 def is_for_fargate(spec: Json) -> bool:
@@ -13,14 +15,15 @@ def is_for_fargate(spec: Json) -> bool:
     return spec.get("schedulerName") == "fargate-scheduler"
 
 
-def may_run_on(spec: Json, node: Node) -> bool:
+def may_run_on(spec: Json, node: Node, through_dra: Container[str] = ()) -> bool:
+    """`through_dra` has the extended resources that a DeviceClass serves, which no node's capacity shows."""
     if spec.get("nodeName"):
         return bool(spec["nodeName"] == node.metadata.name)
     needed = (name for container in spec.get("containers") or () for name in resource_names(container) if "/" in name)
     affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     terms = (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms")
     return (
-        all(name in node.status.capacity for name in needed)
+        all(name in node.status.capacity or name in through_dra or name.startswith(_CLASS) for name in needed)
         and (spec.get("nodeSelector") or {}).items() <= node.metadata.labels.items()
         and (terms is None or any(_selects(term, node) for term in terms))
         and all(_is_tolerated(taint, spec.get("tolerations") or []) for taint in node.spec.taints)

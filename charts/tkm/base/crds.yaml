@@ -471,6 +471,12 @@
                               - detail
                               type: object
                             type: array
+                          seconds:
+                            additionalProperties:
+                              type: number
+                            description: About how long the pod compiled, by the cache directory (tree), as far as its files
+                              show that.
+                            type: object
                           unknown:
                             default: 0
                             description: The number of written files that may or may not be cache misses.
@@ -555,7 +561,7 @@
       - jsonPath: .status.nodes.total
         name: Nodes
         type: integer
-      - jsonPath: .status.pods.using
+      - jsonPath: .status.pods.total
         name: Pods
         type: integer
       - jsonPath: .status.pods.outdated
@@ -655,6 +661,29 @@
                       x-kubernetes-validations:
                       - message: must be at least 1s
                         rule: duration(self) >= duration('1s')
+                    forget:
+                      description: Workloads and entries to compile and learn anew. `tkm forget` adds to this.
+                      items:
+                        description: Drops what was learned for one workload, or under one key. Unlike a denied entry, it
+                          can be learned again.
+                        properties:
+                          key:
+                            description: The key of an entry, as for `deny`.
+                            maxLength: 512
+                            minLength: 8
+                            type: string
+                          until:
+                            description: What was learned after this time stays. It is in seconds since 1970.
+                            type: number
+                          workload:
+                            description: The ID of a workload in the cache's status.
+                            maxLength: 64
+                            type: string
+                        required:
+                        - until
+                        type: object
+                      maxItems: 64
+                      type: array
                     holdFollowers:
                       description: If set, only one pod of a ReplicaSet with a new workload starts. The others wait until
                         it is Ready and has taught the cache, but no longer than this.
@@ -964,8 +993,8 @@
                       description: The image of all that the cache has learned, if it is in a registry.
                       type: string
                     lost:
-                      description: The number of entries that the hub has lost in the last week, and that no node has given
-                        back.
+                      description: The number of entries that the hub lost this week, which no node has given back and no
+                        pod has taught anew.
                       type: integer
                     room:
                       description: The most that the entries may take, if other caches leave this one less than its maxSize.
@@ -975,18 +1004,86 @@
                       items:
                         type: string
                       type: array
+                    waiting:
+                      description: What is not published yet, if anything.
+                      properties:
+                        forCompiler:
+                          default: 0
+                          description: Those that a compiler is still writing.
+                          type: integer
+                        forHub:
+                          default: 0
+                          description: Those that are on their way through the hub.
+                          type: integer
+                        forProof:
+                          default: 0
+                          description: Those whose container has yet to pass a readiness probe, exit with 0, or run for a
+                            minute.
+                          type: integer
+                      type: object
+                    workloads:
+                      description: The workloads that the cache has learned from, with the most recently used first.
+                      items:
+                        description: What a cache holds that one workload taught.
+                        properties:
+                          bytes:
+                            description: Their unpacked size.
+                            type: integer
+                          entries:
+                            description: The number of entries.
+                            type: integer
+                          id:
+                            description: A hash of all that decides what the workload compiles. It is unknown for the entries
+                              of an earlier release.
+                            type: string
+                          image:
+                            description: That pod's image.
+                            type: string
+                          lastUsed:
+                            description: About when a pod last used them.
+                            format: date-time
+                            type: string
+                          learnedAt:
+                            description: When the hub accepted the newest of them, in seconds since 1970.
+                            type: number
+                          pod:
+                            description: The pod that taught last.
+                            type: string
+                          seconds:
+                            description: About how long they took to compile.
+                            type: number
+                          target:
+                            description: The hardware of that pod.
+                            type: string
+                          trees:
+                            description: The compilers' cache directories (trees) that have entries.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - id
+                        - pod
+                        - image
+                        - target
+                        - trees
+                        - entries
+                        - bytes
+                        - seconds
+                        - learnedAt
+                        - lastUsed
+                        type: object
+                      type: array
                   type: object
                 misses:
-                  description: How much pods compiled although they had the cache. `tkm explain POD` shows the causes.
+                  description: How much the cache's pods compiled. `tkm explain POD` shows the causes.
                   properties:
                     compiled:
                       default: 0
-                      description: The total number of kernels, graphs and modules that pods compiled although they had the
-                        cache.
+                      description: The total number of kernels, graphs and modules that those pods compiled.
                       type: integer
                     pods:
                       default: 0
-                      description: The number of pods that had to compile although they had the cache.
+                      description: The number of pods that had to compile.
                       type: integer
                     uncertain:
                       default: 0
@@ -1029,6 +1126,10 @@
                       default: 0
                       description: The number of pods that would get another digest if they were started again.
                       type: integer
+                    total:
+                      default: 0
+                      description: The number of pods, warm or cold.
+                      type: integer
                     using:
                       default: 0
                       description: The number of pods that started with the cache.
@@ -1059,14 +1160,21 @@
                 savings:
                   description: How often the cache has hit, and about how much time that saved.
                   properties:
+                    compileGpuSeconds:
+                      default: 0
+                      description: That time, multiplied by each pod's number of GPUs.
+                      type: number
+                    compileSeconds:
+                      default: 0
+                      description: An estimate of the time that the misses took.
+                      type: number
                     gpuSeconds:
                       default: 0
-                      description: An estimate of the compile time that the hits saved, multiplied by each pod's number of
-                        GPUs.
+                      description: That time, multiplied by each pod's number of GPUs.
                       type: number
                     hits:
                       default: 0
-                      description: The number of kernels and graphs that pods loaded from the cache.
+                      description: The number of kernels, graphs and modules that pods loaded from the cache.
                       type: integer
                     misses:
                       default: 0
@@ -1077,6 +1185,15 @@
                       description: The time that teachers spent in this epoch on compiling entries that another pod had compiled
                         too.
                       type: number
+                    seconds:
+                      default: 0
+                      description: An estimate of the compile time that the hits saved.
+                      type: number
+                    secondsByWorkload:
+                      additionalProperties:
+                        type: number
+                      description: The saved seconds of the workloads in `learned.workloads`.
+                      type: object
                   type: object
                 targets:
                   description: The hardware that the current digest was compiled for.
@@ -1803,6 +1920,28 @@
                   default: false
                   description: True if the hub should combine all the segments into one image.
                   type: boolean
+                forget:
+                  description: What to drop so that it is learned anew.
+                  items:
+                    description: Drops what was learned for one workload, or under one key. Unlike a denied entry, it can
+                      be learned again.
+                    properties:
+                      key:
+                        description: The key of an entry, as for `deny`.
+                        maxLength: 512
+                        minLength: 8
+                        type: string
+                      until:
+                        description: What was learned after this time stays. It is in seconds since 1970.
+                        type: number
+                      workload:
+                        description: The ID of a workload in the cache's status.
+                        maxLength: 64
+                        type: string
+                    required:
+                    - until
+                    type: object
+                  type: array
                 isPaused:
                   default: false
                   description: True while the cluster's policy forbids the cache to learn. The hub keeps its entries, and
@@ -2047,6 +2186,58 @@
                   description: The keys in the spec's `deny` that have matched no entry.
                   items:
                     type: string
+                  type: array
+                workloads:
+                  description: The workloads that taught the entries.
+                  items:
+                    description: What a cache holds that one workload taught.
+                    properties:
+                      bytes:
+                        description: Their unpacked size.
+                        type: integer
+                      entries:
+                        description: The number of entries.
+                        type: integer
+                      id:
+                        description: A hash of all that decides what the workload compiles. It is unknown for the entries
+                          of an earlier release.
+                        type: string
+                      image:
+                        description: That pod's image.
+                        type: string
+                      lastUsed:
+                        description: About when a pod last used them.
+                        format: date-time
+                        type: string
+                      learnedAt:
+                        description: When the hub accepted the newest of them, in seconds since 1970.
+                        type: number
+                      pod:
+                        description: The pod that taught last.
+                        type: string
+                      seconds:
+                        description: About how long they took to compile.
+                        type: number
+                      target:
+                        description: The hardware of that pod.
+                        type: string
+                      trees:
+                        description: The compilers' cache directories (trees) that have entries.
+                        items:
+                          type: string
+                        type: array
+                    required:
+                    - id
+                    - pod
+                    - image
+                    - target
+                    - trees
+                    - entries
+                    - bytes
+                    - seconds
+                    - learnedAt
+                    - lastUsed
+                    type: object
                   type: array
               required:
               - cacheUid
@@ -2389,9 +2580,16 @@
                           - reason
                           type: object
                         type: array
+                      pullFailure:
+                        description: A CamelCase word for why its node cannot pull the learned entries, if it cannot.
+                        type: string
                       ranWellAt:
                         description: When a container that started with the cache last ran well.
                         type: number
+                      sending:
+                        default: 0
+                        description: The number of entries that wait for the hub to publish them.
+                        type: integer
                       subject:
                         description: A hash of the container's spec, and of whether it teaches.
                         type: string
@@ -2406,6 +2604,10 @@
                         default: 0
                         description: When the trial reached that state.
                         type: number
+                      unproved:
+                        default: 0
+                        description: Those of them that are finished, and wait only for the container to run well.
+                        type: integer
                       waiting:
                         default: 0
                         description: The number of entries that wait for the container to finish writing them, or to run well.
@@ -2523,6 +2725,12 @@
                               - detail
                               type: object
                             type: array
+                          seconds:
+                            additionalProperties:
+                              type: number
+                            description: About how long the pod compiled, by the cache directory (tree), as far as its files
+                              show that.
+                            type: object
                           unknown:
                             default: 0
                             description: The number of written files that may or may not be cache misses.
@@ -2534,28 +2742,41 @@
                       digest:
                         description: The digest of the cache image that the volume received.
                         type: string
+                      filledAt:
+                        description: When the cache was in place, in seconds since 1970.
+                        type: number
+                      gpus:
+                        default: 0
+                        description: The number of GPUs that the volume's container has.
+                        type: integer
                       hits:
                         default:
                           count: 0
                           gpuSeconds: 0
                           incomplete: false
+                          seconds: 0
                           taught: []
-                        description: The kernels and graphs that the pod opened in the volume, and did not compile again.
+                          untimed: 0
+                        description: The kernels, graphs and modules that the pod opened in the volume, and did not compile
+                          again.
                         properties:
                           count:
                             default: 0
-                            description: The number of kernels and graphs.
+                            description: The number of kernels, graphs and modules.
                             type: integer
                           gpuSeconds:
                             default: 0
-                            description: An estimate of the compile time that they saved, multiplied by the pod's number of
-                              GPUs.
+                            description: That time, multiplied by the container's number of GPUs.
                             type: number
                           incomplete:
                             default: false
                             description: True if the agent could not watch every entry all the time, so the figures may be
                               too low.
                             type: boolean
+                          seconds:
+                            default: 0
+                            description: An estimate of the compile time that they saved.
+                            type: number
                           taught:
                             description: The most expensive of those that were learned from pods.
                             items:
@@ -2588,6 +2809,10 @@
                               - seconds
                               type: object
                             type: array
+                          untimed:
+                            default: 0
+                            description: How many of them count as no time, because nothing records how long they took.
+                            type: integer
                         type: object
                       learned:
                         default: 0
@@ -2695,7 +2920,7 @@
       - jsonPath: .status.nodes.total
         name: Nodes
         type: integer
-      - jsonPath: .status.pods.using
+      - jsonPath: .status.pods.total
         name: Pods
         type: integer
       - jsonPath: .status.pods.outdated
@@ -2794,6 +3019,29 @@
                       x-kubernetes-validations:
                       - message: must be at least 1s
                         rule: duration(self) >= duration('1s')
+                    forget:
+                      description: Workloads and entries to compile and learn anew. `tkm forget` adds to this.
+                      items:
+                        description: Drops what was learned for one workload, or under one key. Unlike a denied entry, it
+                          can be learned again.
+                        properties:
+                          key:
+                            description: The key of an entry, as for `deny`.
+                            maxLength: 512
+                            minLength: 8
+                            type: string
+                          until:
+                            description: What was learned after this time stays. It is in seconds since 1970.
+                            type: number
+                          workload:
+                            description: The ID of a workload in the cache's status.
+                            maxLength: 64
+                            type: string
+                        required:
+                        - until
+                        type: object
+                      maxItems: 64
+                      type: array
                     holdFollowers:
                       description: If set, only one pod of a ReplicaSet with a new workload starts. The others wait until
                         it is Ready and has taught the cache, but no longer than this.
@@ -3062,8 +3310,8 @@
                       description: The image of all that the cache has learned, if it is in a registry.
                       type: string
                     lost:
-                      description: The number of entries that the hub has lost in the last week, and that no node has given
-                        back.
+                      description: The number of entries that the hub lost this week, which no node has given back and no
+                        pod has taught anew.
                       type: integer
                     room:
                       description: The most that the entries may take, if other caches leave this one less than its maxSize.
@@ -3073,18 +3321,86 @@
                       items:
                         type: string
                       type: array
+                    waiting:
+                      description: What is not published yet, if anything.
+                      properties:
+                        forCompiler:
+                          default: 0
+                          description: Those that a compiler is still writing.
+                          type: integer
+                        forHub:
+                          default: 0
+                          description: Those that are on their way through the hub.
+                          type: integer
+                        forProof:
+                          default: 0
+                          description: Those whose container has yet to pass a readiness probe, exit with 0, or run for a
+                            minute.
+                          type: integer
+                      type: object
+                    workloads:
+                      description: The workloads that the cache has learned from, with the most recently used first.
+                      items:
+                        description: What a cache holds that one workload taught.
+                        properties:
+                          bytes:
+                            description: Their unpacked size.
+                            type: integer
+                          entries:
+                            description: The number of entries.
+                            type: integer
+                          id:
+                            description: A hash of all that decides what the workload compiles. It is unknown for the entries
+                              of an earlier release.
+                            type: string
+                          image:
+                            description: That pod's image.
+                            type: string
+                          lastUsed:
+                            description: About when a pod last used them.
+                            format: date-time
+                            type: string
+                          learnedAt:
+                            description: When the hub accepted the newest of them, in seconds since 1970.
+                            type: number
+                          pod:
+                            description: The pod that taught last.
+                            type: string
+                          seconds:
+                            description: About how long they took to compile.
+                            type: number
+                          target:
+                            description: The hardware of that pod.
+                            type: string
+                          trees:
+                            description: The compilers' cache directories (trees) that have entries.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - id
+                        - pod
+                        - image
+                        - target
+                        - trees
+                        - entries
+                        - bytes
+                        - seconds
+                        - learnedAt
+                        - lastUsed
+                        type: object
+                      type: array
                   type: object
                 misses:
-                  description: How much pods compiled although they had the cache. `tkm explain POD` shows the causes.
+                  description: How much the cache's pods compiled. `tkm explain POD` shows the causes.
                   properties:
                     compiled:
                       default: 0
-                      description: The total number of kernels, graphs and modules that pods compiled although they had the
-                        cache.
+                      description: The total number of kernels, graphs and modules that those pods compiled.
                       type: integer
                     pods:
                       default: 0
-                      description: The number of pods that had to compile although they had the cache.
+                      description: The number of pods that had to compile.
                       type: integer
                     uncertain:
                       default: 0
@@ -3127,6 +3443,10 @@
                       default: 0
                       description: The number of pods that would get another digest if they were started again.
                       type: integer
+                    total:
+                      default: 0
+                      description: The number of pods, warm or cold.
+                      type: integer
                     using:
                       default: 0
                       description: The number of pods that started with the cache.
@@ -3157,14 +3477,21 @@
                 savings:
                   description: How often the cache has hit, and about how much time that saved.
                   properties:
+                    compileGpuSeconds:
+                      default: 0
+                      description: That time, multiplied by each pod's number of GPUs.
+                      type: number
+                    compileSeconds:
+                      default: 0
+                      description: An estimate of the time that the misses took.
+                      type: number
                     gpuSeconds:
                       default: 0
-                      description: An estimate of the compile time that the hits saved, multiplied by each pod's number of
-                        GPUs.
+                      description: That time, multiplied by each pod's number of GPUs.
                       type: number
                     hits:
                       default: 0
-                      description: The number of kernels and graphs that pods loaded from the cache.
+                      description: The number of kernels, graphs and modules that pods loaded from the cache.
                       type: integer
                     misses:
                       default: 0
@@ -3175,6 +3502,15 @@
                       description: The time that teachers spent in this epoch on compiling entries that another pod had compiled
                         too.
                       type: number
+                    seconds:
+                      default: 0
+                      description: An estimate of the compile time that the hits saved.
+                      type: number
+                    secondsByWorkload:
+                      additionalProperties:
+                        type: number
+                      description: The saved seconds of the workloads in `learned.workloads`.
+                      type: object
                   type: object
                 targets:
                   description: The hardware that the current digest was compiled for.

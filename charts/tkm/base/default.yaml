@@ -226,6 +226,12 @@
     - list
     - watch
   - apiGroups:
+    - resource.k8s.io
+    resources:
+    - resourceclaims
+    verbs:
+    - get
+  - apiGroups:
     - events.k8s.io
     resources:
     - events
@@ -319,6 +325,12 @@
     verbs:
     - list
     - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - deviceclasses
+    verbs:
+    - list
   - apiGroups:
     - storage.k8s.io
     resources:
@@ -1618,6 +1630,47 @@
       app.kubernetes.io/part-of: tkm
     name: tkm-operator-mutating-webhook-configuration
   webhooks:
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: tkm-operator-webhook-service
+        namespace: tkm-system
+        path: /label-gpu-pod
+    failurePolicy: Ignore
+    name: learning-namespaces.tkm.io
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - tkm-system
+      - key: tkm.io/learn
+        operator: In
+        values:
+        - 'true'
+    objectSelector:
+      matchExpressions:
+      - key: tkm.io/learn
+        operator: DoesNotExist
+      - key: tkm.io/cache
+        operator: DoesNotExist
+      - key: tkm.io/skip
+        operator: NotIn
+        values:
+        - 'true'
+    rules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+    sideEffects: None
+    timeoutSeconds: 2
   - admissionReviewVersions:
     - v1
     clientConfig:

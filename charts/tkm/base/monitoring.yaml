@@ -4,61 +4,78 @@
     dashboard.json: "{\n  \"uid\": \"tkm\",\n  \"title\": \"Triton Kernel Manager\",\n  \"schemaVersion\": 39,\n  \"time\":
       {\n    \"from\": \"now-6h\",\n    \"to\": \"now\"\n  },\n  \"templating\": {\n    \"list\": [\n      {\n        \"name\":
       \"datasource\",\n        \"type\": \"datasource\",\n        \"query\": \"prometheus\"\n      }\n    ]\n  },\n  \"panels\":
-      [\n    {\n      \"id\": 1,\n      \"type\": \"timeseries\",\n      \"title\": \"Caches\",\n      \"datasource\": {\n
+      [\n    {\n      \"id\": 1,\n      \"type\": \"stat\",\n      \"title\": \"GPU time saved\",\n      \"datasource\": {\n
       \       \"type\": \"prometheus\",\n        \"uid\": \"${datasource}\"\n      },\n      \"gridPos\": {\n        \"x\":
-      0,\n        \"y\": 0,\n        \"w\": 12,\n        \"h\": 8\n      },\n      \"fieldConfig\": {\n        \"defaults\":
-      {\n          \"unit\": \"short\"\n        }\n      },\n      \"targets\": [\n        {\n          \"refId\": \"A\",\n
-      \         \"expr\": \"max by (state) (tkm_caches)\",\n          \"legendFormat\": \"{{state}}\"\n        }\n      ]\n
-      \   },\n    {\n      \"id\": 2,\n      \"type\": \"timeseries\",\n      \"title\": \"Volumes given\",\n      \"datasource\":
-      {\n        \"type\": \"prometheus\",\n        \"uid\": \"${datasource}\"\n      },\n      \"gridPos\": {\n        \"x\":
-      12,\n        \"y\": 0,\n        \"w\": 12,\n        \"h\": 8\n      },\n      \"fieldConfig\": {\n        \"defaults\":
-      {\n          \"unit\": \"short\"\n        }\n      },\n      \"targets\": [\n        {\n          \"refId\": \"A\",\n
-      \         \"expr\": \"sum by (result, reason) (increase(tkm_volume_mounts_total{result!=\\\"absent\\\"}[$__rate_interval]))\",\n
-      \         \"legendFormat\": \"{{result}} {{reason}}\"\n        }\n      ]\n    },\n    {\n      \"id\": 3,\n      \"type\":
+      0,\n        \"y\": 0,\n        \"w\": 12,\n        \"h\": 5\n      },\n      \"fieldConfig\": {\n        \"defaults\":
+      {\n          \"unit\": \"s\"\n        }\n      },\n      \"targets\": [\n        {\n          \"refId\": \"A\",\n          \"expr\":
+      \"sum(max by (cache_namespace, cache) (increase(tkm_cache_saved_gpu_seconds_total[$__range])))\",\n          \"legendFormat\":
+      \"saved\",\n          \"instant\": true\n        }\n      ]\n    },\n    {\n      \"id\": 2,\n      \"type\": \"stat\",\n
+      \     \"title\": \"GPU time still spent compiling\",\n      \"datasource\": {\n        \"type\": \"prometheus\",\n        \"uid\":
+      \"${datasource}\"\n      },\n      \"gridPos\": {\n        \"x\": 12,\n        \"y\": 0,\n        \"w\": 12,\n        \"h\":
+      5\n      },\n      \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\": \"s\"\n        }\n      },\n      \"targets\":
+      [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"sum(max by (cache_namespace, cache) (increase(tkm_cache_compile_gpu_seconds_total[$__range])))\",\n
+      \         \"legendFormat\": \"compiling\",\n          \"instant\": true\n        }\n      ]\n    },\n    {\n      \"id\":
+      3,\n      \"type\": \"bargauge\",\n      \"title\": \"Caches whose pods compile most\",\n      \"datasource\": {\n        \"type\":
+      \"prometheus\",\n        \"uid\": \"${datasource}\"\n      },\n      \"gridPos\": {\n        \"x\": 0,\n        \"y\":
+      5,\n        \"w\": 12,\n        \"h\": 8\n      },\n      \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\":
+      \"s\"\n        }\n      },\n      \"targets\": [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"topk(10,
+      max by (cache_namespace, cache) (increase(tkm_cache_compile_gpu_seconds_total[$__range])))\",\n          \"legendFormat\":
+      \"{{cache_namespace}}/{{cache}}\",\n          \"instant\": true\n        }\n      ]\n    },\n    {\n      \"id\": 4,\n
+      \     \"type\": \"bargauge\",\n      \"title\": \"Causes that cost most\",\n      \"datasource\": {\n        \"type\":
+      \"prometheus\",\n        \"uid\": \"${datasource}\"\n      },\n      \"gridPos\": {\n        \"x\": 12,\n        \"y\":
+      5,\n        \"w\": 12,\n        \"h\": 8\n      },\n      \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\":
+      \"s\"\n        }\n      },\n      \"targets\": [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"topk(10,
+      sum by (cause) (increase(tkm_pod_compile_gpu_seconds_total[$__range])))\",\n          \"legendFormat\": \"{{cause}}\",\n
+      \         \"instant\": true\n        }\n      ]\n    },\n    {\n      \"id\": 5,\n      \"type\": \"timeseries\",\n
+      \     \"title\": \"Caches\",\n      \"datasource\": {\n        \"type\": \"prometheus\",\n        \"uid\": \"${datasource}\"\n
+      \     },\n      \"gridPos\": {\n        \"x\": 0,\n        \"y\": 13,\n        \"w\": 12,\n        \"h\": 8\n      },\n
+      \     \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\": \"short\"\n        }\n      },\n      \"targets\":
+      [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"max by (state) (tkm_caches)\",\n          \"legendFormat\":
+      \"{{state}}\"\n        }\n      ]\n    },\n    {\n      \"id\": 6,\n      \"type\": \"timeseries\",\n      \"title\":
+      \"Volumes given\",\n      \"datasource\": {\n        \"type\": \"prometheus\",\n        \"uid\": \"${datasource}\"\n
+      \     },\n      \"gridPos\": {\n        \"x\": 12,\n        \"y\": 13,\n        \"w\": 12,\n        \"h\": 8\n      },\n
+      \     \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\": \"short\"\n        }\n      },\n      \"targets\":
+      [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"sum by (result, reason) (increase(tkm_volume_mounts_total{result!=\\\"absent\\\"}[$__rate_interval]))\",\n
+      \         \"legendFormat\": \"{{result}} {{reason}}\"\n        }\n      ]\n    },\n    {\n      \"id\": 7,\n      \"type\":
       \"timeseries\",\n      \"title\": \"Compiled in pods\",\n      \"datasource\": {\n        \"type\": \"prometheus\",\n
-      \       \"uid\": \"${datasource}\"\n      },\n      \"gridPos\": {\n        \"x\": 0,\n        \"y\": 8,\n        \"w\":
+      \       \"uid\": \"${datasource}\"\n      },\n      \"gridPos\": {\n        \"x\": 0,\n        \"y\": 21,\n        \"w\":
       12,\n        \"h\": 8\n      },\n      \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\": \"short\"\n
       \       }\n      },\n      \"targets\": [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"sum by (cause)
       (increase(tkm_pod_compilations_total[$__rate_interval]))\",\n          \"legendFormat\": \"{{cause}}\"\n        }\n
-      \     ]\n    },\n    {\n      \"id\": 4,\n      \"type\": \"timeseries\",\n      \"title\": \"Refused images and failed
+      \     ]\n    },\n    {\n      \"id\": 8,\n      \"type\": \"timeseries\",\n      \"title\": \"Refused images and failed
       pulls\",\n      \"datasource\": {\n        \"type\": \"prometheus\",\n        \"uid\": \"${datasource}\"\n      },\n
-      \     \"gridPos\": {\n        \"x\": 12,\n        \"y\": 8,\n        \"w\": 12,\n        \"h\": 8\n      },\n      \"fieldConfig\":
+      \     \"gridPos\": {\n        \"x\": 12,\n        \"y\": 21,\n        \"w\": 12,\n        \"h\": 8\n      },\n      \"fieldConfig\":
       {\n        \"defaults\": {\n          \"unit\": \"short\"\n        }\n      },\n      \"targets\": [\n        {\n          \"refId\":
       \"A\",\n          \"expr\": \"sum by (reason) (increase(tkm_verification_failures_total[$__rate_interval]))\",\n          \"legendFormat\":
       \"{{reason}}\"\n        },\n        {\n          \"refId\": \"B\",\n          \"expr\": \"sum by (reason) (increase(tkm_pull_failures_total[$__rate_interval]))\",\n
-      \         \"legendFormat\": \"{{reason}}\"\n        }\n      ]\n    },\n    {\n      \"id\": 5,\n      \"type\": \"timeseries\",\n
+      \         \"legendFormat\": \"{{reason}}\"\n        }\n      ]\n    },\n    {\n      \"id\": 9,\n      \"type\": \"timeseries\",\n
       \     \"title\": \"Pull traffic\",\n      \"datasource\": {\n        \"type\": \"prometheus\",\n        \"uid\": \"${datasource}\"\n
-      \     },\n      \"gridPos\": {\n        \"x\": 0,\n        \"y\": 16,\n        \"w\": 12,\n        \"h\": 8\n      },\n
+      \     },\n      \"gridPos\": {\n        \"x\": 0,\n        \"y\": 29,\n        \"w\": 12,\n        \"h\": 8\n      },\n
       \     \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\": \"Bps\"\n        }\n      },\n      \"targets\":
       [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"sum(rate(tkm_pull_bytes_total[$__rate_interval]))\",\n
-      \         \"legendFormat\": \"all nodes\"\n        }\n      ]\n    },\n    {\n      \"id\": 6,\n      \"type\": \"timeseries\",\n
+      \         \"legendFormat\": \"all nodes\"\n        }\n      ]\n    },\n    {\n      \"id\": 10,\n      \"type\": \"timeseries\",\n
       \     \"title\": \"Pull time\",\n      \"datasource\": {\n        \"type\": \"prometheus\",\n        \"uid\": \"${datasource}\"\n
-      \     },\n      \"gridPos\": {\n        \"x\": 12,\n        \"y\": 16,\n        \"w\": 12,\n        \"h\": 8\n      },\n
+      \     },\n      \"gridPos\": {\n        \"x\": 12,\n        \"y\": 29,\n        \"w\": 12,\n        \"h\": 8\n      },\n
       \     \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\": \"s\"\n        }\n      },\n      \"targets\":
       [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"histogram_quantile(0.95, sum by (le) (rate(tkm_pull_duration_seconds_bucket[$__rate_interval])))\",\n
-      \         \"legendFormat\": \"p95\"\n        }\n      ]\n    },\n    {\n      \"id\": 7,\n      \"type\": \"timeseries\",\n
+      \         \"legendFormat\": \"p95\"\n        }\n      ]\n    },\n    {\n      \"id\": 11,\n      \"type\": \"timeseries\",\n
       \     \"title\": \"Fullest stores\",\n      \"datasource\": {\n        \"type\": \"prometheus\",\n        \"uid\": \"${datasource}\"\n
-      \     },\n      \"gridPos\": {\n        \"x\": 0,\n        \"y\": 24,\n        \"w\": 12,\n        \"h\": 8\n      },\n
+      \     },\n      \"gridPos\": {\n        \"x\": 0,\n        \"y\": 37,\n        \"w\": 12,\n        \"h\": 8\n      },\n
       \     \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\": \"percentunit\"\n        }\n      },\n      \"targets\":
       [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"topk(5, tkm_store_bytes / tkm_store_limit_bytes)\",\n
-      \         \"legendFormat\": \"{{node}}\"\n        }\n      ]\n    },\n    {\n      \"id\": 8,\n      \"type\": \"timeseries\",\n
+      \         \"legendFormat\": \"{{node}}\"\n        }\n      ]\n    },\n    {\n      \"id\": 12,\n      \"type\": \"timeseries\",\n
       \     \"title\": \"Most written to volumes\",\n      \"datasource\": {\n        \"type\": \"prometheus\",\n        \"uid\":
-      \"${datasource}\"\n      },\n      \"gridPos\": {\n        \"x\": 12,\n        \"y\": 24,\n        \"w\": 12,\n        \"h\":
+      \"${datasource}\"\n      },\n      \"gridPos\": {\n        \"x\": 12,\n        \"y\": 37,\n        \"w\": 12,\n        \"h\":
       8\n      },\n      \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\": \"bytes\"\n        }\n      },\n
       \     \"targets\": [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"topk(5, tkm_volume_written_bytes)\",\n
-      \         \"legendFormat\": \"{{node}}\"\n        }\n      ]\n    },\n    {\n      \"id\": 9,\n      \"type\": \"timeseries\",\n
+      \         \"legendFormat\": \"{{node}}\"\n        }\n      ]\n    },\n    {\n      \"id\": 13,\n      \"type\": \"timeseries\",\n
       \     \"title\": \"Hit rate\",\n      \"datasource\": {\n        \"type\": \"prometheus\",\n        \"uid\": \"${datasource}\"\n
-      \     },\n      \"gridPos\": {\n        \"x\": 0,\n        \"y\": 32,\n        \"w\": 12,\n        \"h\": 8\n      },\n
+      \     },\n      \"gridPos\": {\n        \"x\": 0,\n        \"y\": 45,\n        \"w\": 12,\n        \"h\": 8\n      },\n
       \     \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\": \"percentunit\"\n        }\n      },\n      \"targets\":
       [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"max by (cache_namespace, cache) (increase(tkm_cache_hits_total[$__rate_interval]))
       / (max by (cache_namespace, cache) (increase(tkm_cache_hits_total[$__rate_interval])) + max by (cache_namespace, cache)
       (increase(tkm_cache_misses_total[$__rate_interval])))\",\n          \"legendFormat\": \"{{cache_namespace}}/{{cache}}\"\n
-      \       }\n      ]\n    },\n    {\n      \"id\": 10,\n      \"type\": \"timeseries\",\n      \"title\": \"GPU time saved\",\n
-      \     \"datasource\": {\n        \"type\": \"prometheus\",\n        \"uid\": \"${datasource}\"\n      },\n      \"gridPos\":
-      {\n        \"x\": 12,\n        \"y\": 32,\n        \"w\": 12,\n        \"h\": 8\n      },\n      \"fieldConfig\": {\n
-      \       \"defaults\": {\n          \"unit\": \"s\"\n        }\n      },\n      \"targets\": [\n        {\n          \"refId\":
-      \"A\",\n          \"expr\": \"max by (cache_namespace, cache) (increase(tkm_cache_saved_gpu_seconds_total[$__rate_interval]))\",\n
-      \         \"legendFormat\": \"{{cache_namespace}}/{{cache}}\"\n        }\n      ]\n    }\n  ]\n}\n"
+      \       }\n      ]\n    }\n  ]\n}\n"
   kind: ConfigMap
   metadata:
     labels:

@@ -194,6 +194,12 @@ spec:
                               detail:
                                 description: A human-readable explanation of the likely cause of the misses.
                                 type: string
+                        seconds:
+                          description: About how long the pod compiled, by the cache directory (tree),
+                            as far as its files show that.
+                          type: object
+                          additionalProperties:
+                            type: number
                     outside:
                       description: The directories outside the cache in which the second run compiled.
                         The five with the most files are listed.

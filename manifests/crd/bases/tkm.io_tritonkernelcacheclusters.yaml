@@ -43,7 +43,7 @@ spec:
       jsonPath: .status.nodes.total
     - name: Pods
       type: integer
-      jsonPath: .status.pods.using
+      jsonPath: .status.pods.total
     - name: Outdated
       type: integer
       jsonPath: .status.pods.outdated
@@ -227,6 +227,10 @@ spec:
                 description: How many pods use the cache now, and how many started without it.
                 type: object
                 properties:
+                  total:
+                    description: The number of pods, warm or cold.
+                    type: integer
+                    default: 0
                   using:
                     description: The number of pods that started with the cache.
                     type: integer
@@ -241,17 +245,15 @@ spec:
                     type: integer
                     default: 0
               misses:
-                description: How much pods compiled although they had the cache. `tkm explain POD` shows
-                  the causes.
+                description: How much the cache's pods compiled. `tkm explain POD` shows the causes.
                 type: object
                 properties:
                   pods:
-                    description: The number of pods that had to compile although they had the cache.
+                    description: The number of pods that had to compile.
                     type: integer
                     default: 0
                   compiled:
-                    description: The total number of kernels, graphs and modules that pods compiled although
-                      they had the cache.
+                    description: The total number of kernels, graphs and modules that those pods compiled.
                     type: integer
                     default: 0
                   uncertain:
@@ -264,18 +266,34 @@ spec:
                 type: object
                 properties:
                   hits:
-                    description: The number of kernels and graphs that pods loaded from the cache.
+                    description: The number of kernels, graphs and modules that pods loaded from the cache.
                     type: integer
                     default: 0
                   misses:
                     description: The number of kernels, graphs and modules that pods compiled.
                     type: integer
                     default: 0
-                  gpuSeconds:
-                    description: An estimate of the compile time that the hits saved, multiplied by each
-                      pod's number of GPUs.
+                  seconds:
+                    description: An estimate of the compile time that the hits saved.
                     type: number
                     default: 0
+                  gpuSeconds:
+                    description: That time, multiplied by each pod's number of GPUs.
+                    type: number
+                    default: 0
+                  compileSeconds:
+                    description: An estimate of the time that the misses took.
+                    type: number
+                    default: 0
+                  compileGpuSeconds:
+                    description: That time, multiplied by each pod's number of GPUs.
+                    type: number
+                    default: 0
+                  secondsByWorkload:
+                    description: The saved seconds of the workloads in `learned.workloads`.
+                    type: object
+                    additionalProperties:
+                      type: number
                   repeatedSeconds:
                     description: The time that teachers spent in this epoch on compiling entries that
                       another pod had compiled too.
@@ -294,9 +312,79 @@ spec:
                     description: The unpacked size of the learned entries.
                     type: integer
                     default: 0
+                  waiting:
+                    description: What is not published yet, if anything.
+                    type: object
+                    properties:
+                      forCompiler:
+                        description: Those that a compiler is still writing.
+                        type: integer
+                        default: 0
+                      forProof:
+                        description: Those whose container has yet to pass a readiness probe, exit with
+                          0, or run for a minute.
+                        type: integer
+                        default: 0
+                      forHub:
+                        description: Those that are on their way through the hub.
+                        type: integer
+                        default: 0
+                  workloads:
+                    description: The workloads that the cache has learned from, with the most recently
+                      used first.
+                    type: array
+                    items:
+                      description: What a cache holds that one workload taught.
+                      type: object
+                      required:
+                      - id
+                      - pod
+                      - image
+                      - target
+                      - trees
+                      - entries
+                      - bytes
+                      - seconds
+                      - learnedAt
+                      - lastUsed
+                      properties:
+                        id:
+                          description: A hash of all that decides what the workload compiles. It is unknown
+                            for the entries of an earlier release.
+                          type: string
+                        pod:
+                          description: The pod that taught last.
+                          type: string
+                        image:
+                          description: That pod's image.
+                          type: string
+                        target:
+                          description: The hardware of that pod.
+                          type: string
+                        trees:
+                          description: The compilers' cache directories (trees) that have entries.
+                          type: array
+                          items:
+                            type: string
+                        entries:
+                          description: The number of entries.
+                          type: integer
+                        bytes:
+                          description: Their unpacked size.
+                          type: integer
+                        seconds:
+                          description: About how long they took to compile.
+                          type: number
+                        learnedAt:
+                          description: When the hub accepted the newest of them, in seconds since 1970.
+                          type: number
+                        lastUsed:
+                          description: About when a pod last used them.
+                          type: string
+                          format: date-time
                   lost:
-                    description: The number of entries that the hub has lost in the last week, and that
-                      no node has given back.
+                    description: The number of entries that the hub lost this week, which no node has
+                      given back and no pod has taught anew.
                     type: integer
                   room:
                     description: The most that the entries may take, if other caches leave this one less
@@ -478,6 +566,31 @@ spec:
                       type: string
                       minLength: 8
                       maxLength: 512
+                  forget:
+                    description: Workloads and entries to compile and learn anew. `tkm forget` adds to
+                      this.
+                    type: array
+                    maxItems: 64
+                    items:
+                      description: Drops what was learned for one workload, or under one key. Unlike a
+                        denied entry, it can be learned again.
+                      type: object
+                      required:
+                      - until
+                      properties:
+                        workload:
+                          description: The ID of a workload in the cache's status.
+                          type: string
+                          maxLength: 64
+                        key:
+                          description: The key of an entry, as for `deny`.
+                          type: string
+                          minLength: 8
+                          maxLength: 512
+                        until:
+                          description: What was learned after this time stays. It is in seconds since
+                            1970.
+                          type: number
                   ignore:
                     description: The differences between pods that do not change what they compile, such
                       as args or env:RUN_ID. Pods that differ only in these share their entries, so a

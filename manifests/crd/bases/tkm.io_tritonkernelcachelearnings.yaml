@@ -98,6 +98,58 @@ spec:
                 description: The digest of the image that combines the segments, if the spec asks for
                   one.
                 type: string
+              workloads:
+                description: The workloads that taught the entries.
+                type: array
+                items:
+                  description: What a cache holds that one workload taught.
+                  type: object
+                  required:
+                  - id
+                  - pod
+                  - image
+                  - target
+                  - trees
+                  - entries
+                  - bytes
+                  - seconds
+                  - learnedAt
+                  - lastUsed
+                  properties:
+                    id:
+                      description: A hash of all that decides what the workload compiles. It is unknown
+                        for the entries of an earlier release.
+                      type: string
+                    pod:
+                      description: The pod that taught last.
+                      type: string
+                    image:
+                      description: That pod's image.
+                      type: string
+                    target:
+                      description: The hardware of that pod.
+                      type: string
+                    trees:
+                      description: The compilers' cache directories (trees) that have entries.
+                      type: array
+                      items:
+                        type: string
+                    entries:
+                      description: The number of entries.
+                      type: integer
+                    bytes:
+                      description: Their unpacked size.
+                      type: integer
+                    seconds:
+                      description: About how long they took to compile.
+                      type: number
+                    learnedAt:
+                      description: When the hub accepted the newest of them, in seconds since 1970.
+                      type: number
+                    lastUsed:
+                      description: About when a pod last used them.
+                      type: string
+                      format: date-time
               segments:
                 description: The learned entries.
                 type: array
@@ -329,6 +381,28 @@ spec:
                 type: array
                 items:
                   type: string
+              forget:
+                description: What to drop so that it is learned anew.
+                type: array
+                items:
+                  description: Drops what was learned for one workload, or under one key. Unlike a denied
+                    entry, it can be learned again.
+                  type: object
+                  required:
+                  - until
+                  properties:
+                    workload:
+                      description: The ID of a workload in the cache's status.
+                      type: string
+                      maxLength: 64
+                    key:
+                      description: The key of an entry, as for `deny`.
+                      type: string
+                      minLength: 8
+                      maxLength: 512
+                    until:
+                      description: What was learned after this time stays. It is in seconds since 1970.
+                      type: number
               serviceAccounts:
                 description: The service accounts whose pods may teach.
                 type: array

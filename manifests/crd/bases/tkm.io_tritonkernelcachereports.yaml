@@ -164,6 +164,13 @@ spec:
                       type: array
                       items:
                         type: string
+                    gpus:
+                      description: The number of GPUs that the volume's container has.
+                      type: integer
+                      default: 0
+                    filledAt:
+                      description: When the cache was in place, in seconds since 1970.
+                      type: number
                     learned:
                       description: The number of entries that the cache had learned from pods when the
                         volume last received some.
@@ -244,24 +251,40 @@ spec:
                               detail:
                                 description: A human-readable explanation of the likely cause of the misses.
                                 type: string
+                        seconds:
+                          description: About how long the pod compiled, by the cache directory (tree),
+                            as far as its files show that.
+                          type: object
+                          additionalProperties:
+                            type: number
                     hits:
-                      description: The kernels and graphs that the pod opened in the volume, and did not
-                        compile again.
+                      description: The kernels, graphs and modules that the pod opened in the volume,
+                        and did not compile again.
                       type: object
                       default:
                         count: 0
+                        seconds: 0.0
                         gpuSeconds: 0.0
+                        untimed: 0
                         incomplete: false
                         taught: []
                       properties:
                         count:
-                          description: The number of kernels and graphs.
+                          description: The number of kernels, graphs and modules.
                           type: integer
                           default: 0
-                        gpuSeconds:
-                          description: An estimate of the compile time that they saved, multiplied by
-                            the pod's number of GPUs.
+                        seconds:
+                          description: An estimate of the compile time that they saved.
                           type: number
+                          default: 0
+                        gpuSeconds:
+                          description: That time, multiplied by the container's number of GPUs.
+                          type: number
+                          default: 0
+                        untimed:
+                          description: How many of them count as no time, because nothing records how
+                            long they took.
+                          type: integer
                           default: 0
                         incomplete:
                           description: True if the agent could not watch every entry all the time, so
@@ -327,6 +350,10 @@ spec:
                       description: Why the container gets none or only some of what the cache has learned
                         for its workload.
                       type: string
+                    pullFailure:
+                      description: A CamelCase word for why its node cannot pull the learned entries,
+                        if it cannot.
+                      type: string
                     nearest:
                       description: Set if the cache has learned only from other workloads.
                       type: object
@@ -349,6 +376,15 @@ spec:
                     waiting:
                       description: The number of entries that wait for the container to finish writing
                         them, or to run well.
+                      type: integer
+                      default: 0
+                    unproved:
+                      description: Those of them that are finished, and wait only for the container to
+                        run well.
+                      type: integer
+                      default: 0
+                    sending:
+                      description: The number of entries that wait for the hub to publish them.
                       type: integer
                       default: 0
                     notLearned:

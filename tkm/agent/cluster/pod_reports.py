@@ -136,10 +136,16 @@ def _key(monitored: MonitoredVolume) -> Key:
 
 def _volume_report(name: str, monitored: MonitoredVolume) -> VolumeReport:
     volume, hits, earlier = monitored.volume, monitored.hits, monitored.earlier_hits or Hits()
+    seconds, gpus = round(earlier.seconds + hits.seconds, 2), volume.gpus or 0
+    filled_at = volume.filled_at or (volume.handed_over_ns / 1e9 if volume.layers else None)
     return VolumeReport(
+        gpus=gpus,
+        filled_at=filled_at and round(filled_at, 1),
         hits=Hits(
             count=earlier.count + hits.count,
-            gpu_seconds=round(earlier.gpu_seconds + hits.gpu_seconds, 2),
+            seconds=seconds,
+            gpu_seconds=round(seconds * gpus, 2),
+            untimed=earlier.untimed + hits.untimed,
             incomplete=hits.incomplete,
             taught=hits.taught or earlier.taught,
         ),
@@ -158,7 +164,9 @@ def _volume_report(name: str, monitored: MonitoredVolume) -> VolumeReport:
         reason=volume.reason,
         message=volume.message,
         over_limit=monitored.over_limit,
-        compilations=Compilations.of(monitored.findings) if monitored.findings else Compilations(),
+        compilations=Compilations.of(monitored.findings, volume.tree or volume.attributes.get("tree", "")[:64])
+        if monitored.findings
+        else Compilations(),
     )
 
 

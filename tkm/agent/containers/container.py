@@ -12,6 +12,7 @@ from tkm._common.waiting import cancel_all, woken_by
 from tkm.agent.containers.baked import link_baked
 from tkm.agent.containers.code import CodeUnreadable, Contents
 from tkm.agent.containers.description import Actual
+from tkm.agent.containers.gpu_count import gpus_of
 from tkm.agent.containers.healing import Healing
 from tkm.agent.containers.membership import Membership
 from tkm.agent.containers.runs import Run, Runtime, latest_of, run_in
@@ -19,6 +20,7 @@ from tkm.agent.containers.teacher import TeachingRun
 from tkm.agent.containers.trial import Proof
 from tkm.agent.learning.delivering import Delivering, Moment
 from tkm.agent.learning.identity import Identity
+from tkm.agent.volumes.files import NoRoom
 from tkm.api.report import ContainerReport, NotLearned
 from tkm.caches.learnable import SCOPES
 from tkm.kube import Logger
@@ -109,6 +111,8 @@ class CacheContainer:
     async def _step(self) -> float:
         """Returns the seconds until the next step, if nothing changes."""
         member, pause = self.member, _LONGEST_PAUSE
+        if member.gpus is None:
+            member.gpus = await gpus_of(member.services.client, member.description)
         await member.save()
         await self._note_run()
         if member.pod.has_ended:
@@ -230,14 +234,19 @@ class CacheContainer:
         teaching = life and life.teaching
         why_cold = "it is on a cold trial" if member.enrolment.is_cold else self._delivering.why_cold
         why_cold = (life and life.problem) or why_cold
+        batches = list(member.exchange.spool.batches.values()) if member.exchange else ()
+        problems = self._delivering.receiving.problems.values()
         report = ContainerReport(
             name=member.name,
             delivery=member.delivery.metadata.name,
             subject=member.subject,
             workload=life.identity.workload if life and life.identity else "",
             why_cold=why_cold and printable(why_cold, 500),
+            pull_failure=next((each.reason for each in problems if not isinstance(each, NoRoom)), None),
             nearest=self._delivering.nearest,
             waiting=teaching.waiting if teaching else 0,
+            unproved=teaching.unproved if teaching else 0,
+            sending=sum(len(each.files) for each in batches if each.teacher and each.teacher.id == member.id),
             not_learned=tuple((teaching.not_learned if teaching else self._not_learned)[:_LISTED]),
             given=self._healing.given,
             has_run_well=bool(life and life.proof.has_run_well),
@@ -248,11 +257,9 @@ class CacheContainer:
             trial_at=trials.state_at,
             is_bypassing=trials.is_bypassing,
         )
-        batches = list(member.exchange.spool.batches.values()) if member.exchange else ()
-        is_unpublished = bool(report.waiting) or any(each.teacher and each.teacher.id == member.id for each in batches)
         for volume_id in member.volume_ids:
-            member.services.monitor.set_container(volume_id, report, is_unpublished)
-        for problem in self._delivering.receiving.problems.values():
+            member.services.monitor.set_container(volume_id, report, bool(report.waiting or report.sending))
+        for problem in problems:
             member.warn("LearnedEntriesMissing", f"the pod lacks some of what its cache has learned: {problem}")
 
     @contextlib.contextmanager

@@ -105,7 +105,7 @@ class Healing:
         )
         return any(
             at - each.hit_counter.last_opened_at < PROOF_SECONDS
-            if each.hit_counter
+            if each.shows_every_load
             else at - proof.started_at < _EARLY_SECONDS
             for each in volumes
             if each and each.volume.state == "Warm"

@@ -32,6 +32,7 @@ class Membership:
         new = Enrolment(cache_uid=delivery.spec.cache.uid, epoch=self.epoch, may_teach=True)
         self.enrolment = self.volumes[0].enrolment or new
         self.expected = description.expected(self.ignored)
+        self.gpus = self.volumes[0].gpus
         self._told = set[tuple[str, str]]()
 
     @property
@@ -67,9 +68,10 @@ class Membership:
     async def save(self, **changes: object) -> None:
         """Changes the enrolment, and brings the volumes' records up to date."""
         self.enrolment = self.enrolment.model_copy(update=changes)
+        wanted = {"enrolment": self.enrolment, "teaches": self.teaches, "gpus": self.gpus}
         for volume in self.volumes:
-            if (volume.enrolment, volume.teaches) != (self.enrolment, self.teaches):
-                await self.services.volumes.update(volume.volume_id, enrolment=self.enrolment, teaches=self.teaches)
+            if any(getattr(volume, name) != value for name, value in wanted.items()):
+                await self.services.volumes.update(volume.volume_id, **wanted)
 
     def warn(self, reason: str, note: str) -> None:
         """Records an Event on the pod, once."""

@@ -36,6 +36,10 @@ class TeachingRun:
         return self._teaching.waiting
 
     @property
+    def unproved(self) -> int:
+        return self._teaching.unproved
+
+    @property
     def not_learned(self) -> Sequence[NotLearned]:
         return self._teaching.not_learned
 

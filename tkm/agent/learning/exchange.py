@@ -29,7 +29,7 @@ from tkm.runtime import Backoff
 
 _RETRY = Backoff(first=1, limit=15)
 _PUBLICATION_SECONDS = 600
-"""An accepted entry that no segment has brought back by then was denied or evicted."""
+"""An accepted entry that a working hub has not published by then was denied or evicted."""
 _MOST_ENVIRONMENTS = 64
 _NEVER = float("inf")
 
@@ -98,6 +98,9 @@ class Exchange:
         if (holdings := self.spool.holdings) != self._saved:
             await asyncio.to_thread(self.spool.save_holdings)
             self._saved = holdings
+        while some := tuple(islice(self._hits, MAX_KEYS)):
+            await self._services.hub.report_hits(delivery, HitList(epoch=learned.epoch, keys=some))
+            self._hits.difference_update(some)
         for name, batch in list(self.spool.batches.items()):
             if (pause := await self._advance(name, batch, delivery)) is None:
                 self._forget_uploads(self.spool.files_of(name))
@@ -108,9 +111,6 @@ class Exchange:
                 self._on_progress()
             else:
                 pauses.append(pause)
-        while some := tuple(islice(self._hits, MAX_KEYS)):
-            await self._services.hub.report_hits(delivery, HitList(epoch=learned.epoch, keys=some))
-            self._hits.difference_update(some)
         return min(pauses)
 
     def _forget_uploads(self, below: Path) -> None:
@@ -210,6 +210,9 @@ class Exchange:
         if name in self._accepted_at:
             left = self._accepted_at[name] + _PUBLICATION_SECONDS - time.monotonic()
             if left <= 0:
+                # This raises while the hub is down or cannot commit, and the batch then stays.
+                offer = Offer(epoch=self.learned.epoch, partition=batch.partition, entries={})
+                await self._services.hub.offer(delivery, offer)
                 self._tell(
                     batch, "the hub has not published it, so check learn.maxSize and the cache's conditions", True
                 )

@@ -202,7 +202,7 @@ class Receiving:
                     self.teachers.update(
                         islice({each.pod for each in staged.origins.values()}, max(3 - len(self.teachers), 0))
                     )
-                await self._record(volume_id, adds_late)
+                await self._record(volume_id)
             if any(each.size for each in own.values()):
                 await services.monitor.watch_for_hits(volume_id)
 
@@ -251,7 +251,7 @@ class Receiving:
                     volume_id, learned_layers=(), learned_parts={}, learned_entries=0, copied_bytes=0
                 )
 
-    async def _record(self, volume_id: str, is_late: bool) -> None:
+    async def _record(self, volume_id: str) -> None:
         volumes, root = self._services.volumes, self._services.store.root
         own = {part: received for part, received in self._received.items() if part.place.volume_id == volume_id}
         parts = {
@@ -260,12 +260,16 @@ class Receiving:
             }
             for part, received in own.items()
         }
+        layers = tuple(layer for segments in parts.values() for some in segments.values() for layer in some)
+        volume, now = self._volume(next(iter(own)).place), time.time()
+        copied_at = {layer: at for layer, at in volume.copied_at.items() if layer in (*volume.layers, *layers)}
         await volumes.update(
             volume_id,
-            learned_layers=tuple(layer for segments in parts.values() for some in segments.values() for layer in some),
+            learned_layers=layers,
             learned_parts=parts,
             learned_entries=sum(received.entries for received in own.values()),
-            **({"is_late": True} if is_late else {}),
+            copied_at=dict.fromkeys(layers, now) | copied_at,
+            filled_at=volume.filled_at or (now if layers else None),
         )
 
     async def _add_copied_bytes(self, place: Place, size: int) -> None:

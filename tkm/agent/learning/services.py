@@ -12,11 +12,13 @@ from tkm.agent.volumes.manager import VolumeManager
 from tkm.agent.volumes.monitor import VolumeMonitor
 from tkm.caches.kinds import CacheTable
 from tkm.gpus.inventory import Inventory
+from tkm.kube import Client
 from tkm.runtime import Recorder
 
 
 @dataclass(frozen=True)
 class Services:
+    client: Client
     kubelet_dir: Path
     host_root: Path
     table: CacheTable

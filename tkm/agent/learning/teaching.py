@@ -17,7 +17,7 @@ from tkm.agent.learning.spool import Spool, Spooled, Teacher
 from tkm.agent.metrics import AgentMetrics
 from tkm.api.hub import Partition, Source
 from tkm.api.report import NotLearned
-from tkm.caches.costs import Timeline, graph_seconds, interval_of, is_part_of_a_graph
+from tkm.caches.costs import Timeline, compiled_during, graph_seconds, interval_of, is_part_of_a_graph
 from tkm.caches.learnable import WORKLOAD_SCOPES, Scope
 from tkm.caches.origins import Origin
 from tkm.caches.triton import best_timing, is_group
@@ -53,8 +53,11 @@ class Teaching:
 
     @property
     def waiting(self) -> int:
-        unfinished = sum(len(collector.unfinished) for collector in self._collectors.values())
-        return unfinished + sum(len(each.entries) for each in self._unproved)
+        return self.unproved + sum(len(collector.unfinished) for collector in self._collectors.values())
+
+    @property
+    def unproved(self) -> int:
+        return sum(len(each.entries) for each in self._unproved)
 
     @property
     def has_unfinished(self) -> bool:
@@ -141,6 +144,11 @@ class Teaching:
         groups = [name.removeprefix("__grp__") for name in map(os.path.basename, files) if is_group(name)]
         if groups and not is_part_of_a_graph(groups[0]) and (interval := interval_of(files)):
             seconds = self._timeline.add(interval)
+        elif modules := {
+            path: work for path in entry.files if (work := kind.work_behind(path)) and work.role == "module"
+        }:
+            intervals = filter(None, (compiled_during(copies.root, *each) for each in modules.items()))
+            seconds = sum(map(Timeline().add, sorted(intervals)))
         else:
             graphs = (path for path in entry.files if (work := kind.work_behind(path)) and work.role == "graph")
             seconds = sum(

@@ -76,23 +76,21 @@ class Copier:
         with _opened(target) as root:
             _drop_existing(self._root, root)
 
-    def copy_into(self, target: Path, not_after_ns: int) -> bool:
-        """Copies the files, and returns False if the pod had already created any of their paths.
+    def copy_into(self, target: Path, not_after_ns: int) -> None:
+        """Copies the files whose paths the pod has not already created.
 
         Each entry of `target` is written in a staging directory and then renamed, so the pod never sees a part of one.
         No file gets a time after `not_after_ns`, because the scan for misses takes a newer file to be the pod's.
         The files of one directory usually belong together, so none is added to one that has files.
         """
-        was_first = True
         with _opened(target) as root:
             try:
                 with _new_staging(root, _STAGING) as staging:
                     for name in _in_order(self._root):
                         _write(name, self._root[name], staging, not_after_ns)
-                        was_first &= _Publication(lambda _: True).move(name, self._root[name], staging, root)
+                        _Publication(lambda _: True).move(name, self._root[name], staging, root)
             finally:
                 _remove_staging(root, _STAGING)
-        return was_first
 
     def stage(self, target: Path, directory: str, not_after_ns: int | None) -> None:
         """Copies the files into a directory of `target` in which no compiler looks. With None, times are kept."""
@@ -153,12 +151,12 @@ class _Publication(NamedTuple):
     is_entry: Callable[[str], bool]
     replaces: bool = False
 
-    def move(self, path: str, source: _File | _Directory, staging: int, destination: int) -> bool:
-        """Moves a staged entry into place, or merges it with a directory. Returns False if its name existed."""
+    def move(self, path: str, source: _File | _Directory, staging: int, destination: int) -> None:
+        """Moves a staged entry into place, or merges it with a directory."""
         name = path.rpartition("/")[2]
         with contextlib.suppress(FileExistsError):
             move_if_absent(name, staging, destination)
-            return True
+            return
         # The pod may have put a file or a link in place of a directory, or have removed its directory again.
         with contextlib.suppress(NotADirectoryError, IsADirectoryError, FileNotFoundError):
             if isinstance(source, dict):
@@ -169,7 +167,6 @@ class _Publication(NamedTuple):
                             self.move(f"{path}/{child}", source[child], staged, existing)
             elif self.replaces:
                 os.rename(name, name, src_dir_fd=staging, dst_dir_fd=destination)
-        return False
 
 
 def _drop_existing(source: _Directory, directory: int) -> None:

@@ -73,6 +73,11 @@ class VolumeFiles:
         layers = self.layers_of(volume)
         return [layer for layer in layers if layer.parents[1] / "files" not in layers]
 
+    def copies_of(self, volume: Volume) -> dict[Path, float]:
+        """Returns when each of the volume's trees was copied, if the pod did not wait for that."""
+        times = {self._store_root / layer: at for layer, at in volume.copied_at.items()}
+        return {tree: times[tree] for tree in self.trees_of(volume) if tree in times}
+
     def load(self) -> list[Volume]:
         volumes = []
         for home in self._root.iterdir():
@@ -198,15 +203,18 @@ class VolumeFiles:
         if copier.size > min(spare_bytes(volume.target), bytes_until_eviction(volume.target)):
             raise NoRoom(f"a copy needs {_mebibytes(copier.size)}, and the node's disk is nearly full")
         try:
-            is_late = not copier.copy_into(volume.target, since_ns)
+            copier.copy_into(volume.target, since_ns)
         except OSError as error:
             if ready_since_ns(volume.target) is None:
                 return None
             raise ReasonedError(
                 "CopyFailed", f"the copy failed ({error.strerror}), perhaps as the pod cleared it"
             ) from None
-        changes = {"mode": "copy", "layers": self._relative(source), "copied_bytes": copier.size, "is_late": is_late}
-        return self._record_if_possible(volume, handed_over_ns=since_ns, **changes)
+        layers, now = self._relative(source), time.time()
+        changes = {"mode": "copy", "layers": layers, "copied_bytes": copier.size, "filled_at": now}
+        return self._record_if_possible(
+            volume, handed_over_ns=since_ns, copied_at=dict.fromkeys(layers, now), **changes
+        )
 
     def _relative(self, source: Source) -> tuple[str, ...]:
         return tuple(str(layer.relative_to(self._store_root)) for layer in source.layers)

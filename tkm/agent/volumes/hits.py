@@ -1,4 +1,4 @@
-"""Counts the kernels and graphs that a pod loads from one volume, and the time that they saved. All I/O blocks."""
+"""Counts the kernels, graphs and modules that a pod loads from a volume, and the time saved. All I/O blocks."""
 
 import contextlib
 import os
@@ -15,16 +15,16 @@ from tkm._common.text import printable
 from tkm.agent.volumes.open_watcher import OpenWatcher
 from tkm.agent.volumes.record import Volume
 from tkm.api.report import Hits, TaughtEntry
-from tkm.caches.costs import graph_seconds, is_part_of_a_graph
+from tkm.caches.costs import compiled_during, graph_seconds, is_part_of_a_graph
 from tkm.caches.kind import Kind, Work
-from tkm.caches.learnable import files_by_key
+from tkm.caches.learnable import SNAPSHOT, files_by_key
 from tkm.caches.origins import Origin, read_origins
 
 _TAUGHT_LISTED = 12
 
 
 class _Candidate(NamedTuple):
-    """The file that a compiler opens first when it loads a kernel or a graph."""
+    """The file that a compiler opens first when it loads a kernel, a graph or a module."""
 
     tree: Path
     path: str
@@ -33,6 +33,11 @@ class _Candidate(NamedTuple):
     """A kernel's size. An image records only its kernels' total time, which is shared out by their sizes."""
     key: str
     origin: Origin | None
+
+    @property
+    def has_own_cost(self) -> bool:
+        """The time of Inductor's kernels and headers is part of their graph's."""
+        return bool(self.weight) or (self.work.role != "kernel" and not self.path.endswith(".gch"))
 
 
 class HitCounter:
@@ -77,11 +82,16 @@ class HitCounter:
         hits = {work: self._seconds[work] for work in opened if work.key not in compiled_again}
         seconds = seconds_saved(hits)
         dearest_first = sorted(hits, key=lambda work: (-hits[work], work))
-        taught = [_taught(opened[work], origin) for work in dearest_first if (origin := opened[work].origin)]
-        gpus = volume.attributes.get("gpus", "")
+        taught = [
+            _taught(opened[work], origin)
+            for work in dearest_first
+            if (origin := opened[work].origin) and opened[work].key != SNAPSHOT
+        ]
+        untimed = (work for work, each in hits.items() if not each and opened[work].has_own_cost)
         return Hits(
             count=len(hits),
-            gpu_seconds=round(seconds * (min(int(gpus), 1024) if gpus.isdecimal() and len(gpus) < 9 else 1), 2),
+            seconds=round(seconds, 2),
+            untimed=len(list(untimed)),
             incomplete=self._is_incomplete or self._watcher.overflows > self._overflows,
             taught=tuple(taught[:_TAUGHT_LISTED]),
         ), new
@@ -91,6 +101,10 @@ class HitCounter:
         self._opened.setdefault(candidate.work, candidate)
 
     def _seconds_of(self, candidate: _Candidate, volume: Volume) -> float:
+        if candidate.work.role == "module":  # An opaque tree keeps its times.
+            start, end = compiled_during(candidate.tree, candidate.path, candidate.work) or (0, 0)
+            if end or candidate.key in ("", SNAPSHOT):
+                return (end - start) / 1e9
         if candidate.origin:
             return candidate.origin.seconds
         if candidate.work.role == "graph":
@@ -111,7 +125,7 @@ def seconds_saved(hits: Mapping[Work, float]) -> float:
 
 def _taught(candidate: _Candidate, origin: Origin) -> TaughtEntry:
     work, file = candidate.work, candidate.path.rpartition("/")[2]
-    name = file.removeprefix("__grp__").removesuffix(".json") if work.role == "kernel" else "graph"
+    name = file.removeprefix("__grp__").removesuffix(".json") if work.role == "kernel" else work.role
     key = work.key.partition("/rank_")[0].rpartition("/")[2]
     texts = (printable(each, 253) for each in (name, key, origin.pod, origin.image, origin.node))
     return TaughtEntry(**dict(zip(("name", "key", "pod", "image", "node"), texts, strict=True)), seconds=origin.seconds)
@@ -125,7 +139,7 @@ def _candidates(kind: Kind, tree: Path) -> list[_Candidate]:
         for path, entry in walk_files(tree):
             directory, _, name = path.rpartition("/")
             sizes[directory] += entry.stat().st_size
-            if (work := kind.work_behind(path)) and work.role in ("kernel", "graph"):
+            if (work := kind.work_behind(path)) and work.role in ("kernel", "graph", "module"):
                 has_cost = work.role == "kernel" and not is_part_of_a_graph(name.removeprefix("__grp__"))
                 found.append((path, work, directory if has_cost else None))
     origins = read_origins(tree)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,7 +21,6 @@ from tkm.api.report import ContainerReport, Hits
 from tkm.caches.kind import Kind
 from tkm.caches.kinds import KINDS, CacheTable
 from tkm.caches.misses.baseline import Baseline
-from tkm.caches.misses.causes import Miss, blamed_on_late_fill
 from tkm.caches.misses.scanner import MOST_ENTRIES, Findings, MissScanner
 from tkm.caches.misses.shared_volume import SharedVolume
 from tkm.kube import Logger
@@ -41,8 +39,9 @@ class MonitoredVolume:
     findings: Findings | None
     """None until the first scan, if an earlier agent published the volume."""
     due: float
-    hit_counter: HitCounter | None = None
-    """None for a volume of opaque trees, in which a hit cannot be recognised."""
+    hit_counter: HitCounter
+    shows_every_load: bool = True
+    """False for a volume of opaque trees, in which only some hits can be recognised."""
     hits: Hits = field(default_factory=Hits)
     earlier_hits: Hits | None = field(default_factory=Hits)
     """What an earlier agent had reported. It is None until that report has been read."""
@@ -110,28 +109,31 @@ class VolumeMonitor:
         def baselines() -> tuple[Baseline | None, list[Baseline]]:
             return self._baselines(monitored.volume)
 
-        scanner = MissScanner(
-            self._kind_of(volume), self._files.writes_of(volume), volume.handed_over_ns, baselines, volume.misplaced
-        )
-        monitored = self._monitored[volume.volume_id] = MonitoredVolume(volume, scanner, findings, due)
+        def copied_at(key: str) -> float | None:
+            copies = self._files.copies_of(monitored.volume).items()
+            return min((at for tree, at in copies if key in self._baseline_of(kind, tree).keys), default=None)
+
+        kind, writes = self._kind_of(volume), self._files.writes_of(volume)
+        scanner = MissScanner(kind, writes, volume.handed_over_ns, baselines, volume.misplaced, copied_at)
+        counter = HitCounter(self.opens, kind, is_adopted=findings is None)
+        monitored = self._monitored[volume.volume_id] = MonitoredVolume(volume, scanner, findings, due, counter)
         monitored.earlier_hits = None if findings is None else Hits()
-        if not (kind := self._kind_of(volume)).is_opaque and "trees" not in volume.attributes:
-            monitored.hit_counter = HitCounter(self.opens, kind, is_adopted=findings is None)
-            if volume.state == "Warm":  # The pod does not wait for this, since its container takes longer to start.
-                self._watching.add(task := asyncio.create_task(self.watch_for_hits(volume.volume_id)))
-                task.add_done_callback(self._watching.discard)
+        monitored.shows_every_load = not kind.is_opaque and "trees" not in volume.attributes
+        if volume.state == "Warm":  # The pod does not wait for this, since its container takes longer to start.
+            self._watching.add(task := asyncio.create_task(self.watch_for_hits(volume.volume_id)))
+            task.add_done_callback(self._watching.discard)
         self._volume_added.set()
         self._changed(monitored)
 
     async def watch_for_hits(self, volume_id: str) -> None:
-        if (monitored := self._monitored.get(volume_id)) and monitored.hit_counter:
+        if monitored := self._monitored.get(volume_id):
             async with monitored.scan_lock:
                 if not monitored.released:
                     volume = monitored.volume
                     await asyncio.to_thread(monitored.hit_counter.watch, volume, self._files.trees_of(volume))
 
     async def discount_hits(self, volume_id: str) -> None:
-        if (monitored := self._monitored.get(volume_id)) and monitored.hit_counter:
+        if monitored := self._monitored.get(volume_id):
             async with monitored.scan_lock:
                 await asyncio.to_thread(monitored.hit_counter.discount)
                 monitored.hits = monitored.earlier_hits = Hits()
@@ -178,9 +180,8 @@ class VolumeMonitor:
             await self._scan(each)
         self._monitored.pop(volume_id, None)
         monitored.released = True
-        if monitored.hit_counter:
-            async with monitored.scan_lock:
-                await asyncio.to_thread(monitored.hit_counter.stop)
+        async with monitored.scan_lock:
+            await asyncio.to_thread(monitored.hit_counter.stop)
         self._changed(monitored)
 
     async def run(self) -> None:
@@ -213,6 +214,9 @@ class VolumeMonitor:
             monitored.due = time.monotonic() + pause
         for miss, count in (found.misses - before.misses).items() if before else ():
             self._metrics.compilations.labels(miss.role, miss.cause).inc(count)
+        for (tree, cause), seconds in found.seconds.items() if before else ():
+            added = seconds - before.seconds.get((tree, cause), 0) if before else 0
+            self._metrics.compile_seconds.labels(cause).inc(added * (monitored.volume.gpus or 0))
         state = monitored.over_limit, monitored.settled, before and (before.misses, before.unknown, before.complete)
         monitored.findings = found
         monitored.settled = before is None or found.misses == before.misses
@@ -221,7 +225,7 @@ class VolumeMonitor:
             self._changed(monitored)
 
     async def _count_hits(self, monitored: MonitoredVolume, found: Findings) -> None:
-        if monitored.hit_counter and monitored.volume.state == "Warm":
+        if monitored.volume.state == "Warm":
             hits, learned = await asyncio.to_thread(monitored.hit_counter.look, monitored.volume, found.missed_keys)
             if hits != monitored.hits:
                 monitored.hits = hits
@@ -259,13 +263,10 @@ class VolumeMonitor:
 def _look(monitored: MonitoredVolume) -> tuple[Findings, bool]:
     """Scans a volume, and also returns whether its pod's disk is nearly full. This does blocking I/O."""
     volume, found = monitored.volume, monitored.scanner.look()
-    misses = Counter[Miss]()
-    for miss, count in found.misses.items():
-        misses[blamed_on_late_fill(miss) if volume.is_late else miss] += count
     if not volume.is_empty_dir:
-        return replace(found, misses=misses), volume.on_disk is not None and is_nearly_full(volume.on_disk)
+        return found, volume.on_disk is not None and is_nearly_full(volume.on_disk)
     # The kubelet removes an emptyDir without waiting for the agent's last scan.
-    return replace(found, misses=misses, complete=found.complete and not _is_gone(volume)), False
+    return replace(found, complete=found.complete and not _is_gone(volume)), False
 
 
 def _is_gone(volume: Volume) -> bool:

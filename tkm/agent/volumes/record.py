@@ -64,8 +64,12 @@ class Volume(Model):
     copied_bytes: int = 0
     room_for_copies: int | None = None
     """For an emptyDir, the most bytes that the agent may copy into all of the pod's volumes."""
-    is_late: bool = False
-    """True if the agent copied entries into the volume after the pod had begun to use it."""
+    copied_at: Mapping[str, float] = {}
+    """When the agent had copied each of the volume's directories in the store, if the pod did not wait for that."""
+    filled_at: float | None = None
+    """When the first of those copies was complete."""
+    gpus: int | None = None
+    """The number of GPUs that the volume's container has, once that is known."""
     enrolment: Enrolment | None = None
     teaches: bool = False
     learned_layers: tuple[str, ...] = ()

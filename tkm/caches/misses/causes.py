@@ -40,10 +40,7 @@ class Miss(NamedTuple):
     detail: str
 
 
-def blamed_on_late_fill(miss: Miss) -> Miss:
-    """Corrects the cause of a miss in a volume that the pod began to use before the cache was all there."""
-    detail = "the cache holds this, but the pod needed it before the agent had copied it"
-    return miss._replace(cause="LateFill", detail=detail) if miss.cause == "Recompiled" else miss
+LATE_FILL = "LateFill", "the cache holds this, but the pod had begun to compile it before the agent had copied it"
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,18 @@ The pod can put anything there, so every scan has limits.
 import contextlib
 import os
 import stat
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
 from tkm._common.files import open_beneath
+from tkm.caches.costs import Timeline, compiled_during, is_part_of_a_graph
 from tkm.caches.factors import FACTORS
 from tkm.caches.kind import UNDECIDED, Kind, Work
 from tkm.caches.misses.baseline import Baseline
-from tkm.caches.misses.causes import Causes, Miss
+from tkm.caches.misses.causes import LATE_FILL, Causes, Miss
 
 MOST_ENTRIES = 200_000
 _MAX_DEPTH, _MAX_KEYS, _MAX_EXPLAINED = 16, 10_000, 500
@@ -47,6 +48,8 @@ class Findings:
     hidden: bool = False
     """True if some directories are nested too deeply to be measured."""
     missed_keys: frozenset[str] = frozenset()
+    seconds: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    """The time that the misses took, by their `Work.tree` and their cause."""
 
 
 class MissScanner:
@@ -63,7 +66,14 @@ class MissScanner:
         since_ns: int,
         load_baselines: LoadBaselines,
         misplaced: Mapping[str, str] | None = None,
+        copied_at: Callable[[str], float | None] = lambda _: None,
     ) -> None:
+        """`copied_at` says when the agent copied the entry with that key into the volume, if it did."""
+        self._copied_at = copied_at
+        self._timelines, self._seconds = (
+            defaultdict[str, Timeline](Timeline),
+            defaultdict[tuple[str, str], float](float),
+        )
         self._kind, self._root, self._since_ns, self._load_baselines = kind, root, since_ns, load_baselines
         self._misplaced = misplaced or {}
         self.delivered_times: set[int] = set()
@@ -95,10 +105,32 @@ class MissScanner:
             causes = Causes(self._root, own, sorted(factors, key=lambda path: -factors[path]), self._misplaced)
             for work, path in new_work.items():
                 self._verdicts[work] = self._classify(work, path, causes, baselines)
+            self._time_misses(new_work)
         misses = Counter(verdict for verdict in self._verdicts.values() if isinstance(verdict, Miss))
         unknown = sum(verdict is _Verdict.UNKNOWN for verdict in self._verdicts.values())
         missed = frozenset(work.key for work, verdict in self._verdicts.items() if isinstance(verdict, Miss))
-        return Findings(misses, unknown, walk.complete and self._baselines_complete, size, entries, walk.hidden, missed)
+        return Findings(
+            misses,
+            unknown,
+            walk.complete and self._baselines_complete,
+            size,
+            entries,
+            walk.hidden,
+            missed,
+            dict(self._seconds),
+        )
+
+    def _time_misses(self, new_work: Mapping[Work, str]) -> None:
+        misses = {work: miss for work in new_work if isinstance(miss := self._verdicts[work], Miss)}
+        intervals = {work: found for work in misses if (found := compiled_during(self._root, new_work[work], work))}
+        for work, (start, end) in sorted(intervals.items(), key=lambda each: each[1]):
+            miss = misses[work]
+            if miss.cause == "Recompiled" and start / 1e9 < (self._copied_at(work.key) or 0):
+                self._verdicts[work] = miss = miss._replace(cause=LATE_FILL[0], detail=LATE_FILL[1])
+            if not is_part_of_a_graph(miss.name):
+                self._seconds[work.tree, miss.cause] += self._timelines[work.tree].add(
+                    (max(start, self._since_ns), end)
+                )
 
     def _classify(self, work: Work, path: str, causes: Causes, baselines: Sequence[Baseline]) -> Miss | _Verdict:
         own = causes.baseline

@@ -9,6 +9,8 @@ from tkm.controllers.cache.usage import PartialReport
 from tkm.informers import Change, Informer
 from tkm.kube import Key
 
+_TIMES = "seconds", "gpu_seconds", "compile_seconds", "compile_gpu_seconds"
+
 
 class SavingsLedger:
     """Only the leader adds to the totals. What agents report while there is no leader is not counted."""
@@ -32,10 +34,13 @@ class SavingsLedger:
         if uid != cache.metadata.uid:
             total = (cache.status and cache.status.savings) or Savings()
         added = self._added.pop(delivery_name(cache.key), Counter())
+        listed = [each.id for each in cache.status.learned.workloads] if cache.status and cache.status.learned else []
+        by_workload = {each: total.seconds_by_workload.get(each, 0) + added[f"of {each}"] / 100 for each in listed}
         total = Savings(
-            hits=total.hits + added["hits"],
+            hits=max(total.hits + added["hits"], 0),
             misses=total.misses + added["misses"],
-            gpu_seconds=round(total.gpu_seconds + added["centiseconds"] / 100, 2),
+            seconds_by_workload={each: round(seconds, 2) for each, seconds in by_workload.items() if seconds > 0},
+            **{name: max(round(getattr(total, name) + added[name] / 100, 2), 0) for name in _TIMES},
         )
         self._totals[cache.key] = cache.metadata.uid, total
         return total
@@ -46,16 +51,26 @@ class SavingsLedger:
 
     def _on_change(self, change: Change[PartialReport]) -> None:
         for delivery in change.new.deliveries if change.new else ():
-            self._added[delivery] += _figures(change.new, delivery) - _figures(change.old, delivery)
+            # A hit is taken back if its entry is compiled again, so that the totals agree with the reports.
+            self._added[delivery].update(new := _figures(change.new, delivery))
+            self._added[delivery].subtract(old := _figures(change.old, delivery))
+            self._added[delivery]["misses"] += max(old["misses"] - new["misses"], 0)
 
 
 def _figures(report: PartialReport | None, delivery: str) -> Counter[str]:
+    """Times are in hundredths of a second, so that they add up exactly."""
     volumes = [volume for volume in (report.status.volumes if report else ()) if volume.delivery == delivery]
-    containers = report.status.containers if report else ()
-    # A container that fails has saved nothing, and a total cannot be taken back.
+    containers = [each for each in (report.status.containers if report else ()) if each.delivery == delivery]
+    # A container that fails has saved nothing.
     used = volumes if not containers or any(each.has_run_well for each in containers) else []
+    saved = round(100 * sum(volume.hits.seconds for volume in used))
+    spent = [(sum(volume.compilations.seconds.values()), volume.gpus) for volume in volumes]
     return Counter(
+        **{f"of {each.workload}": saved for each in containers[:1]},
         hits=sum(volume.hits.count for volume in used),
         misses=sum(volume.compilations.compiled for volume in volumes),
-        centiseconds=round(100 * sum(volume.hits.gpu_seconds for volume in used)),
+        seconds=saved,
+        gpu_seconds=round(100 * sum(volume.hits.gpu_seconds for volume in used)),
+        compile_seconds=round(100 * sum(seconds for seconds, _ in spent)),
+        compile_gpu_seconds=round(100 * sum(seconds * gpus for seconds, gpus in spent)),
     )

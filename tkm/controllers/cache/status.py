@@ -48,6 +48,7 @@ def status_of(
     else:
         ready = Condition.of("Ready", False, resolution.problem.reason, resolution.problem.message)
     degraded, up_to_date = _degraded(resolution, tally.sample(digest, "Failed")), _up_to_date(resolution, ready)
+    degraded = degraded if degraded.holds else _degraded_learning(learning, usage) or degraded
     conditions = [resolution.resolved, resolution.verified, ready, degraded, up_to_date]
     conditions += [*learning.conditions, *suspect_condition(trials)]
     trees = {each.tree.name: each.tree for each in sorted(variants, key=lambda each: each.tree.name)}
@@ -68,7 +69,7 @@ def status_of(
         pods=usage.pods,
         misses=usage.misses,
         savings=savings and savings.model_copy(update={"repeated_seconds": learning.repeated_seconds}),
-        learned=learning.counts,
+        learned=learning.counts and learning.counts.model_copy(update={"waiting": usage.waiting}),
         trials=trials,
         conditions=stamp_conditions(conditions, previous=before.conditions, generation=cache.metadata.generation),
     )
@@ -118,6 +119,16 @@ def _degraded(resolution: Resolution, failed: Sample) -> Condition:
         return Condition.of("Degraded", False, "NoFailures")
     reason = failed.states[min(failed.states)].reason
     return Condition.of("Degraded", True, reason or "NodesFailed", _describe_nodes(failed))
+
+
+def _degraded_learning(learning: LearningState, usage: Usage) -> Condition | None:
+    if usage.failed_pulls:
+        message = f"the nodes of {usage.failed_pulls} containers cannot pull the learned entries: ask `tkm explain`"
+        return Condition.of("Degraded", True, "LearnedPullFailed", message)
+    if learning.counts and learning.counts.lost:
+        message = f"the hub has lost {learning.counts.lost} entries, which pods compile again unless a node holds them"
+        return Condition.of("Degraded", True, "EntriesLost", message)
+    return None
 
 
 def _describe_nodes(sample: Sample) -> str:

@@ -2,12 +2,12 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, NamedTuple, TypeVar
 
 from pydantic import AfterValidator
 
-from tkm.api.cache import MissCounts, PodCounts
+from tkm.api.cache import MissCounts, PodCounts, Waiting
 from tkm.api.core import Node
 from tkm.api.delivery import Revision
 from tkm.api.names import API_VERSION
@@ -23,10 +23,12 @@ class _Compilations(Model):
     compiled: int = 0
     unknown: int = 0
     incomplete: bool = False
+    seconds: Mapping[str, float] = {}
 
 
 class _Hits(Model):
     count: int = 0
+    seconds: float = 0
     gpu_seconds: float = 0
 
 
@@ -41,6 +43,7 @@ class _Volume(Model):
     state: str
     digest: str | None = None
     choice: Annotated[RevisionChoice, AfterValidator(_interned)] | None = None
+    gpus: int = 0
     teaches: bool = False
     unpublished: bool = False
     compilations: _Compilations = _Compilations()
@@ -51,6 +54,10 @@ class _Container(Model):
     delivery: str
     subject: str = ""
     workload: str = ""
+    pull_failure: str | None = None
+    waiting: int = 0
+    unproved: int = 0
+    sending: int = 0
     given: Given | None = None
     has_run_well: bool = False
     failures: tuple[float, ...] = ()
@@ -91,6 +98,9 @@ class PartialReport(Resource, api_version=API_VERSION, kind="TritonKernelCacheRe
 class Usage(NamedTuple):
     pods: PodCounts
     misses: MissCounts
+    waiting: Waiting | None = None
+    failed_pulls: int = 0
+    """The number of running containers whose node cannot pull the learned entries."""
 
 
 class _User(NamedTuple):
@@ -143,9 +153,12 @@ class UsageTally:
             outdated += pods * bool(digests - {revision.digest if revision else None, None})
             cold += pods * (not digests)
         misses = self._misses.get(delivery, Counter())
+        waiting = Waiting(for_compiler=misses["unfinished"], for_proof=misses["unproved"], for_hub=misses["sending"])
         return Usage(
-            PodCounts(using=using, outdated=outdated, cold=cold),
+            PodCounts(total=using + cold, using=using, outdated=outdated, cold=cold),
             MissCounts(pods=misses["pods"], compiled=misses["compiled"], uncertain=misses["uncertain"]),
+            waiting if str(waiting) else None,
+            misses["failed pulls"],
         )
 
     def witnesses(self, delivery: str, also: Iterable[str]) -> list[Witness]:
@@ -175,10 +188,16 @@ class UsageTally:
             _add(self._users_by_node, status.node, user, step)
             if status.node in self._nodes:
                 _add(self._users, delivery, user, step)
-        if digests and (compiled := sum(volume.compilations.compiled for volume in volumes)):
+        for each in (each for each in status.containers if each.delivery == delivery):
+            is_sending = any(volume.unpublished for volume in volumes)
+            _add(self._misses, delivery, "unfinished", step * status.active * (each.waiting - each.unproved))
+            _add(self._misses, delivery, "failed pulls", step * status.active * bool(each.pull_failure))
+            _add(self._misses, delivery, "unproved", step * status.active * each.unproved)
+            _add(self._misses, delivery, "sending", step * is_sending * each.sending)
+        if compiled := sum(volume.compilations.compiled for volume in volumes):
             _add(self._misses, delivery, "pods", step)
             _add(self._misses, delivery, "compiled", step * compiled)
-        if digests and any(volume.compilations.unknown or volume.compilations.incomplete for volume in volumes):
+        if any(volume.compilations.unknown or volume.compilations.incomplete for volume in volumes):
             _add(self._misses, delivery, "uncertain", step)
 
 

@@ -1,6 +1,6 @@
 """Decides whether a cache may learn, and what its status says. It does no I/O."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from tkm._common.durations import seconds
 from tkm._common.errors import TkmError
 from tkm._config import Config
 from tkm.api.cache import AnyCache, LearnedCounts, LearnOutput, LearnSpec
-from tkm.api.delivery import CacheReference, Learned
+from tkm.api.delivery import CacheReference, Learned, Segment
 from tkm.api.learning import HUB_STARTING, LearningSpec, LearningStatus, TritonKernelCacheLearning
 from tkm.caches.learnable import denied_key
 from tkm.kube import Condition, parse_quantity
@@ -49,6 +49,7 @@ def learning_spec(cache: AnyCache, learn: LearnSpec, before: LearningSpec | None
         export=learn.output is not None,
         warmed=before.warmed if before and is_same else (),
         deny=_denied(learn),
+        forget=learn.forget,
         service_accounts=learn.service_accounts,
     )
 
@@ -112,8 +113,9 @@ def learning_state(
     counts = LearnedCounts(
         entries=sum(each.entries for each in present),
         bytes=sum(each.variant.tree.size for each in present),
-        lost=sum(each.entries for each in status.segments if each.lost_at) or None,
+        lost=_lost_entries(status.segments) or None,
         room=status.room,
+        workloads=status.workloads,
         image=status.repository and f"{status.repository}:{status.cache_uid}.{status.epoch}",
         hub_namespace=None if status.repository else hub.namespace,
         digest=export.digest if export and not export.error else _recorded_digest(cache),
@@ -123,6 +125,14 @@ def learning_state(
     learned, durable = learned.model_copy(update=from_hub), _durable(status, hub, counts.lost)
     exported = [_exported(learn.output, status.exported, export)] if learn.output else []
     return LearningState(learned, counts, (active, durable, *exported), status.repeated_seconds)
+
+
+def _lost_entries(segments: Sequence[Segment]) -> int:
+    """A loss no longer counts once pods have taught the same environment again."""
+    taught_at = dict[str | None, float]()
+    for each in (each for each in segments if not each.lost_at):
+        taught_at[each.environment] = max(each.learned_at, taught_at.get(each.environment, 0))
+    return sum(each.entries for each in segments if (each.lost_at or 0) > taught_at.get(each.environment, 0))
 
 
 def _durable(status: LearningStatus, hub: HubState, lost: int | None) -> Condition:
