@@ -1,7 +1,8 @@
 """Compares on real kubelets a workload's CPU seconds on learned entries with those on its own warm cache.
 
-`make e2e ARGS=--learned-start` measures torch.compile and a torch extension, and `make serving-check` vLLM and
-FlashInfer. One pod teaches by its label alone, and the measured pods run on the other node.
+`make e2e ARGS=--learned-start` measures Triton, torch.compile and a torch extension, and `make serving-check` vLLM and
+FlashInfer. One pod teaches by its label alone, and the measured pods run on the other node. With `--savings`, it instead
+compares the saving that TKM reports with the seconds of a cold start minus those of a warm one.
 """
 
 import argparse
@@ -10,24 +11,24 @@ import statistics
 import sys
 from pathlib import Path
 
+from e2e.cluster import until
 from e2e.learner import Learner, equal_gpus
 from e2e.local_cluster import local_cluster
-from harness.workloads import EXTENSION, GRAPHS, torch_python
+from harness.workloads import EXTENSION, GRAPHS, MATMULS, SIX, torch_python
 
 MEASURE = """
 import json, resource, subprocess, sys, time
 from pathlib import Path
 started = time.time()
 lines = subprocess.run(sys.argv[1:], stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
-found = {"cpu_seconds": sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])}
+found = {"cpu_seconds": sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), "elapsed": time.time() - started}
 files = (file for top in ("/var/cache/tkm", "/tmp") for file in Path(top).rglob("*") if file.suffix in (".so", ".gch"))
 found["built"] = [file.name for file in files if file.stat().st_mtime > started]
 print(json.dumps(found | json.loads([line for line in lines if line.startswith("{")][-1])))
 """
 
 
-def compare(learner, name, command, rounds, env=(), host_paths=()):
-    """Returns the failures, and prints the figures."""
+def runner(learner, name, command, env, host_paths):
     (own := Path(os.environ["E2E_HOME"], name)).mkdir()
 
     def run(pod, node, is_labelled):
@@ -45,7 +46,26 @@ def compare(learner, name, command, rounds, env=(), host_paths=()):
         print(f"{name}-{pod}: {result}", flush=True)
         return result
 
-    first, second = learner.nodes
+    return run
+
+
+def compare_savings(learner, name, command, rounds, env=(), host_paths=()):
+    """Each round has a cache of its own, so that its teacher is cold."""
+    found = []
+    for cache in (f"{name}-{number}" for number in range(rounds)):
+        run = runner(learner, cache, command, env, host_paths)
+        cold, warm = (run(pod, node, True) for pod, node in zip(("cold", "warm"), learner.nodes, strict=True))
+        reported = until(lambda cache=cache: (saved := learner.status(cache)["savings"])["hits"] and saved)["seconds"]
+        found.append((reported / (measured := cold["elapsed"] - warm["elapsed"]), reported, measured))
+    print(learner.explain(f"{cache}-cold"), learner.explain(f"{cache}-warm"), sep="\n")
+    ratio, reported, measured = sorted(found)[rounds // 2]
+    print(f"{name}: reported {reported:.1f} s, measured {measured:.1f} s, ratio {ratio:.2f}", flush=True)
+    return []
+
+
+def compare(learner, name, command, rounds, env=(), host_paths=()):
+    """Returns the failures, and prints the figures."""
+    run, (first, second) = runner(learner, name, command, env, host_paths), learner.nodes
     cold, warm, learned = run("teacher", first, True), [], []
     run("own", second, False)
     for number in range(rounds):  # Alternate the two, so that a slow period on the machine affects both equally.
@@ -64,6 +84,7 @@ def compare(learner, name, command, rounds, env=(), host_paths=()):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--learned-start", action="store_true")
+    parser.add_argument("--savings", action="store_true")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--vllm", nargs=3, metavar=("PYTHON", "MODEL", "DTYPE"), help="the model must be in $HF_HOME")
     parser.add_argument("--flashinfer", metavar="PYTHON")
@@ -80,6 +101,7 @@ def main():
     if options.flashinfer:
         workloads["flashinfer"] = (options.flashinfer, "-P", GRAPHS.with_name("flashinfer_module.py")), options.rounds
     workloads = workloads or {
+        "triton": ((sys.executable, "-P", MATMULS, "cuda:90", SIX), options.rounds),
         "torch-compile": ((torch_python(), "-P", GRAPHS, "4,16,64"), options.rounds),
         "extension": ((torch_python(), "-P", EXTENSION, "doubling", "--torch"), options.rounds),
     }
@@ -87,7 +109,8 @@ def main():
         cluster.deploy("learned")
         learner = Learner(cluster, "learned-start", cluster.push_image("workload", "workload:v1"))
         with equal_gpus(cluster):
-            failures = [each for name, workload in workloads.items() for each in compare(learner, name, *workload)]
+            measure = compare_savings if options.savings else compare
+            failures = [each for name, workload in workloads.items() for each in measure(learner, name, *workload)]
     sys.exit(" ".join(failures) or 0)
 
 

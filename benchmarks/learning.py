@@ -1,4 +1,4 @@
-"""Measures how soon a kernel reaches another node, how true the reported savings are, and what the hub costs."""
+"""Measures how soon a kernel reaches another node, and what the hub and a large cache cost."""
 
 import asyncio
 import statistics
@@ -8,14 +8,12 @@ from functools import partial
 from benchmarks import learning_at_scale
 from benchmarks.learning_at_scale import new_key
 from harness.learning import Fleet, run_many_kernels
-from harness.registry import crane_registry
-from harness.workloads import SIX, run_extension, run_inductor, run_triton, tkm
+from harness.workloads import run_triton
 from tkm._hub_client import HubClient
-from tkm.api import TritonKernelCache, TritonKernelCacheDelivery, TritonKernelCacheNodeAccess
+from tkm.api import TritonKernelCacheDelivery, TritonKernelCacheNodeAccess
 from tkm.api.hub import Offer, Partition, Upload
 from tkm.caches.origins import Origin
 from tkm.caches.targets import gpu_target
-from tkm.kube import ObjectMeta
 from tkm.learned import layers
 from tkm.testing import eventually
 
@@ -50,31 +48,6 @@ async def seconds_to_another_node():
             times.append(time.time() - compiled_at)
         assert run_many_kernels(reader.path, SAMPLES) == SAMPLES
     return {"median": round(statistics.median(times), 1), "longest": round(max(times), 1)}
-
-
-async def savings(tree, workload, from_image):
-    """Returns the seconds that the status reports as saved, and the measured difference of a cold and a warm start."""
-    async with Fleet.on_new_cluster() as fleet:
-        if from_image:
-            image = f"{fleet.stack.enter_context(crane_registry(fleet.home / 'registry'))}/kernels:v1"
-            cold = workload(fleet.home / "source")
-            tkm("push", image, fleet.home / "source")
-            metadata = ObjectMeta(name="kernels", namespace="default")
-            await fleet.client.create(TritonKernelCache(metadata=metadata, spec={"cacheImage": image}))
-            await fleet.status(lambda status: status.nodes.ready == 2)
-        else:
-            cold = workload((teacher := await fleet.pod("teacher", "node-1", tree=tree)).path)
-            await fleet.end(teacher)
-            await fleet.learned(fleet.agents["node-1"].metric("tkm_collected_entries_total", result="whole"))
-        warm = workload((await fleet.pod("reader", "node-2", label="cache", tree=tree)).path)
-        assert warm.all_hit
-        reported = (await fleet.status(lambda status: status.savings.hits >= warm.kernels)).savings.seconds
-    measured = cold.seconds - warm.seconds
-    return {"reported": reported, "measured": round(measured, 2), "ratio": round(reported / measured, 2)}
-
-
-async def median_savings(rounds, *arguments):
-    return sorted([await savings(*arguments) for _ in range(rounds)], key=lambda each: each["ratio"])[rounds // 2]
 
 
 async def hub_under_load(teachers):
@@ -119,17 +92,7 @@ async def hub_under_load(teachers):
 
 
 def run(options):
-    workloads = {
-        "triton": lambda cache: run_triton(cache, shapes=SIX),
-        "inductor": lambda cache: run_inductor(cache, "4,5,6"),
-        "torch-extensions": lambda cache: run_extension(cache, flags=["--torch"]),
-    }
     measurements = {"seconds from a compile to another node": seconds_to_another_node}
-    for tree, workload in workloads.items():
-        for source in ("learned", "image") if tree == "triton" else ("learned",):
-            measurements[f"savings, {tree}, {source}"] = partial(
-                median_savings, 1 if options.quick else 5, tree, workload, source == "image"
-            )
     for teachers in (100,) if options.quick else (100, 1000):
         measurements[f"the hub with {teachers} teachers"] = partial(hub_under_load, teachers)
     for entries in (1000,) if options.quick else (1000, 10_000):

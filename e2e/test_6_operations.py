@@ -143,14 +143,11 @@ def test_the_dashboard_says_what_was_saved_and_spent_and_an_alert_notices_a_lost
             learner.output_of(name)
             learner.wait_for_entries(6)
 
-        print(learner.status(), learner.explain("second"))
-        for panel in panels[:4]:
-            until(lambda panel=panel: answer(panel) or print(panel["title"]), timeout=20)
+        until(lambda: all(map(answer, panels[:4])), timeout=30)
         answers = {panel["title"]: answer(panel) for panel in panels}
         assert answers["Caches whose pods compile most"] == [{"cache_namespace": learner.name, "cache": "kernels"}]
         assert answers["Causes that cost most"] == [{"cause": "NoCache"}]
         assert {rule["health"] for rule in rules()} == {"ok"}
-        print(learner.explain("first"), learner.explain("second"))
         assert re.search(
             r"scheduled\n.*container started\n.*triton compiled for .*finished", learner.explain("first"), re.S
         )

@@ -33,6 +33,7 @@ def main():
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--rounds", type=int, default=1, help="how many warm starts each median is of")
     parser.add_argument("--only", choices=("image", "learning"), help="leave out the other half")
+    parser.add_argument("--savings", action="store_true", help="in the learning half, check the reported saving")
     parser.add_argument("--flashinfer", metavar="PYTHON", help="also learn a module that FlashInfer builds with nvcc")
     options = parser.parse_args()
     python = shutil.which(options.python)
@@ -51,6 +52,7 @@ def main():
         subprocess.run([python, "-c", _DOWNLOAD, options.model], env=os.environ | env, check=True)
         flags = [f"--rounds={options.rounds}", "--vllm", command[0], options.model, options.dtype]
         flags += ["--flashinfer", os.path.abspath(options.flashinfer)] if options.flashinfer else []
+        flags += ["--savings"] * options.savings
         sys.exit(subprocess.call([sys.executable, "-m", "e2e", "--learned-start", *flags], env=os.environ | env))
 
 

@@ -51,8 +51,8 @@ def run_inductor(cache, sizes="4", env=None):
     return _compile([torch_python(), "-P", GRAPHS, sizes], variables)
 
 
-def run_extension(cache, name="doubling", flags=()):
-    return _compile([torch_python(), "-P", EXTENSION, name, *flags], {"TORCH_EXTENSIONS_DIR": str(cache)})
+def run_extension(cache, name="doubling"):
+    return _compile([torch_python(), "-P", EXTENSION, name], {"TORCH_EXTENSIONS_DIR": str(cache)})
 
 
 def run_on_gpu(cache):
