@@ -1,7 +1,7 @@
 """Compares on real kubelets a workload's CPU seconds on learned entries with those on its own warm cache.
 
 `make e2e ARGS=--learned-start` measures Triton, torch.compile and a torch extension, and `make serving-check` vLLM and
-FlashInfer. One pod teaches by its label alone, and the measured pods run on the other node. With `--savings`, it instead
+FlashInfer. One pod teaches by its label alone, and the measured pods run on the other node. With `--savings`, it
 compares the saving that TKM reports with the seconds of a cold start minus those of a warm one.
 """
 
