@@ -11,7 +11,6 @@ import statistics
 import sys
 from pathlib import Path
 
-from e2e.cluster import until
 from e2e.learner import Learner, equal_gpus
 from e2e.local_cluster import local_cluster
 from harness.workloads import EXTENSION, GRAPHS, MATMULS, SIX, torch_python
@@ -55,7 +54,7 @@ def compare_savings(learner, name, command, rounds, env=(), host_paths=()):
     for cache in (f"{name}-{number}" for number in range(rounds)):
         run = runner(learner, cache, command, env, host_paths)
         cold, warm = (run(pod, node, True) for pod, node in zip(("cold", "warm"), learner.nodes, strict=True))
-        reported = until(lambda cache=cache: (saved := learner.status(cache)["savings"])["hits"] and saved)["seconds"]
+        reported = sum(each["hits"]["seconds"] for each in learner.report_on(f"{cache}-warm")["volumes"])
         found.append((reported / (measured := cold["elapsed"] - warm["elapsed"]), reported, measured))
     print(learner.explain(f"{cache}-cold"), learner.explain(f"{cache}-warm"), sep="\n")
     ratio, reported, measured = sorted(found)[rounds // 2]

@@ -88,12 +88,14 @@ class Learner(Tenant):
     def wait_for_entries(self, count, cache="kernels"):
         until(lambda: self.status(cache).get("learned", {}).get("entries") == count)
 
+    def report_on(self, pod):
+        return self.get("tritonkernelcachereport", self.get("pod", pod)["metadata"]["uid"])["status"]
+
     def wait_until_taught(self, pod):
         """The pod must have ended."""
-        uid = self.get("pod", pod)["metadata"]["uid"]
 
         def is_published():
-            report = self.get("tritonkernelcachereport", uid)["status"]
+            report = self.report_on(pod)
             return not report["active"] and not any(volume.get("unpublished") for volume in report["volumes"])
 
         until(is_published)

@@ -17,9 +17,9 @@ from tkm.testing import eventually
 def pushed(private, repository, triton_cache, tmp_path):
     """Pushes, and gives the digest."""
     image = f"{private.host}/{repository}:v1"
-    return lambda shapes="0,1": tkm_json("push", image, triton_cache(shapes=shapes), env=private.env(tmp_path))[
-        "digest"
-    ]
+    return lambda shapes="0,1": tkm_json(
+        "push", image, triton_cache(shapes=shapes), "--no-record-times", env=private.env(tmp_path)
+    )["digest"]
 
 
 async def pull_secret(rig, name, auths, old=False):
@@ -95,7 +95,7 @@ async def test_knowing_a_digest_gives_another_tenant_nothing(rig, private, pushe
 
     # A registry of the other tenant's, with the same manifests and no layer to give.
     tkm_json("pull", f"{name}:v1", tmp_path / "copy", env=private.env(tmp_path))
-    assert tkm_json("push", rig.direct_image, tmp_path / "copy")["digest"] == digest
+    assert tkm_json("push", rig.direct_image, tmp_path / "copy", "--no-record-times")["digest"] == digest
     rig.proxy.inject(reply(404), is_blob, times=None)
     await rig.condition(await rig.apply(namespace=other), "Degraded", "InvalidImage")
     assert os.listdir((await rig.volume(agent, namespace=other)).path) == []

@@ -144,16 +144,14 @@ class Teaching:
         groups = [name.removeprefix("__grp__") for name in map(os.path.basename, files) if is_group(name)]
         if groups and not is_part_of_a_graph(groups[0]) and (interval := interval_of(files)):
             seconds = self._timeline.add(interval)
-        elif modules := {
-            path: work for path in entry.files if (work := kind.work_behind(path)) and work.role == "module"
-        }:
-            intervals = filter(None, (compiled_during(copies.root, *each) for each in modules.items()))
-            seconds = sum(map(Timeline().add, sorted(intervals)))
         else:
-            graphs = (path for path in entry.files if (work := kind.work_behind(path)) and work.role == "graph")
-            seconds = sum(
-                {graph_seconds(copies.root / path) for path in graphs}
-            )  # A model's layers share their graphs.
+            works = {path: work for path in entry.files if (work := kind.work_behind(path))}
+            # A model's layers share their graphs, and a graph's time includes that of its libraries.
+            graphs = {graph_seconds(copies.root / path) for path, work in works.items() if work.role == "graph"}
+            modules = (
+                compiled_during(copies.root, path, work) for path, work in works.items() if "module" in work.role
+            )
+            seconds = sum(graphs) or sum(map(self._timeline.add, sorted(filter(None, modules))))
         is_tuning = len(files) == 1 and files[0].endswith(".autotune.json")
         return Origin(
             pod=lesson.teacher.pod,

@@ -80,6 +80,8 @@ class HitCounter:
             self._seconds[work] = self._seconds_of(opened[work], volume)
             new += [opened[work].key] if opened[work].origin else []
         hits = {work: self._seconds[work] for work in opened if work.key not in compiled_again}
+        if any(work.role in ("graph", "kernel") for work in hits):  # A graph's time includes that of its libraries.
+            hits = {work: each for work, each in hits.items() if work.role != "host module"}
         seconds = seconds_saved(hits)
         dearest_first = sorted(hits, key=lambda work: (-hits[work], work))
         taught = [
@@ -139,7 +141,7 @@ def _candidates(kind: Kind, tree: Path) -> list[_Candidate]:
         for path, entry in walk_files(tree):
             directory, _, name = path.rpartition("/")
             sizes[directory] += entry.stat().st_size
-            if (work := kind.work_behind(path)) and work.role in ("kernel", "graph", "module"):
+            if (work := kind.work_behind(path)) and work.role in ("kernel", "graph", "module", "host module"):
                 has_cost = work.role == "kernel" and not is_part_of_a_graph(name.removeprefix("__grp__"))
                 found.append((path, work, directory if has_cost else None))
     origins = read_origins(tree)
