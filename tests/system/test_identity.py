@@ -93,7 +93,7 @@ async def test_a_graph_goes_only_to_the_same_arguments_and_what_a_hit_unpacks_is
     assert output == {"gradient": 5, "hits": 1}
     await fleet.end(same)
     report = await fleet.report(same, lambda report: not report.active)
-    assert (report.compiled, report.volumes[0].hits.gpu_seconds > 0) == (0, True)
+    assert (report.compiled, report.volumes[0].hits.seconds > 0) == (0, True)
     assert fleet.agents["node-2"].metric("tkm_collected_entries_total") == 0
     assert (await run("other", "node-2", "7"))[1] == {"gradient": 7, "hits": 0}
 

@@ -14,7 +14,6 @@ _VERSIONS = "v1", "v1beta1"
 
 
 async def gpus_of(client: Client, description: Description) -> int:
-    """A container that asks for none counts one if its node has any, because it can often see them all the same."""
     if not description.host.gpus:
         return 0
     pod, devices = description.pod, set[tuple[str, ...]]()
@@ -29,7 +28,7 @@ async def gpus_of(client: Client, description: Description) -> int:
             for each in claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())
             if "gpu" in each["driver"] and used.get("request") in (None, each["request"].partition("/")[0])
         )
-    return max(len(devices) + sum(gpu_count(dict(each)) for each in description.containers), 1)
+    return len(devices) + sum(gpu_count(dict(each)) for each in description.containers)
 
 
 async def _claim(client: Client, namespace: str, name: str | None) -> Mapping[str, Any]:

@@ -32,7 +32,7 @@ class Membership:
         new = Enrolment(cache_uid=delivery.spec.cache.uid, epoch=self.epoch, may_teach=True)
         self.enrolment = self.volumes[0].enrolment or new
         self.expected = description.expected(self.ignored)
-        self.gpus = self.volumes[0].gpus
+        self.gpus: int | None = None
         self._told = set[tuple[str, str]]()
 
     @property
@@ -68,8 +68,10 @@ class Membership:
     async def save(self, **changes: object) -> None:
         """Changes the enrolment, and brings the volumes' records up to date."""
         self.enrolment = self.enrolment.model_copy(update=changes)
-        wanted = {"enrolment": self.enrolment, "teaches": self.teaches, "gpus": self.gpus}
         for volume in self.volumes:
+            # A container that runs Triton's kernels uses a GPU, even if it has asked for none.
+            least = int(volume.attributes.get("tree") == "triton" and bool(self.description.host.gpus))
+            wanted = {"enrolment": self.enrolment, "teaches": self.teaches, "gpus": self.gpus or least}
             if any(getattr(volume, name) != value for name, value in wanted.items()):
                 await self.services.volumes.update(volume.volume_id, **wanted)
 
