@@ -172,6 +172,7 @@ class CacheContainer:
             await member.save(may_teach=earlier.may_teach and factors == earlier.factors)
         else:
             await self._healing.begin_run(life.identity, run.created_at)
+            await self._healing.save()  # A later agent takes a recorded attempt to mean that its trial is recorded too.
             await member.save(attempt=run.attempt, factors=factors)
         self._life = life
         return life
