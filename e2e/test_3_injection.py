@@ -39,7 +39,7 @@ def test_a_deployment_rolled_forward_and_back_is_warm_throughout(cluster, tenant
     pod = tenant.pod_of("app")
     assert tenant.compile(pod, shapes=shapes["v1"]).all_hit
     until(lambda: "would get the same revision again" in tenant.explain(pod))
-    until(lambda: tenant.get("tkc", "kernels")["status"]["pods"] == {"using": 1, "outdated": 0, "cold": 0})
+    until(lambda: tenant.get("tkc", "kernels")["status"]["pods"] == {"total": 1, "using": 1, "outdated": 0, "cold": 0})
 
 
 def test_with_no_operator_labelled_pods_start_cold_and_others_warm(cluster, tenant, cuda_cache):

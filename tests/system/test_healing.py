@@ -58,6 +58,7 @@ async def test_a_snapshot_that_fails_after_ready_heals_across_a_deleted_trial_an
         assert await pod.run_made_up() is None
         await fleet.exit(pod, 1)
     await verdict(fleet, "Suspected")
+    suspected_at = (await fleet.cache()).status.trials[0].since
 
     await fleet.start_container(gone := await fleet.pending_pod("gone", "node-1", tree="triton acme"), is_ready=False)
     await fleet.exit(gone, 0, conditions=["DisruptionTarget"])
@@ -69,6 +70,13 @@ async def test_a_snapshot_that_fails_after_ready_heals_across_a_deleted_trial_an
     agent.start()
     assert (await pod.run_made_up())["hits"] == []
     await verdict(fleet, "Healed")
+
+    # The container was Ready before it compiled, so the verdict can come before its entries do.
+    async def is_replaced():
+        segments = [each for each in (await fleet.learning()).status.segments if each.variant.tree.name == "acme"]
+        return len(segments) == 2 and all(each.learned_at > suspected_at for each in segments)
+
+    await eventually(is_replaced, timeout=60)
     later = await fleet.pending_pod("later", "node-1", tree="triton acme")
     assert (await fleet.attempt(later))["hits"] == ["graph", "snapshot"]
     agent.kill()
