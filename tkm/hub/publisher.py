@@ -35,7 +35,6 @@ _DISK_SHARE = 0.7
 class _Pacing:
     publications: TokenBucket = field(default_factory=lambda: TokenBucket(per_second=1 / 60, burst=30))
     """Every list of segments is sent to every node, so in a large fleet steady learning is published once a minute."""
-    room: int | None = None
 
 
 class Publisher:
@@ -73,8 +72,9 @@ class Publisher:
             has_news = listed and listed.hub == status.hub and not all(each.manifest for each in ready.values())
             if has_news and (wait := pacing.publications.take(min(self._nodes() / _NODES_PER_TOKEN, 1))):
                 return Requeue(after=wait)
-            await self._commit(store, ready, learning, pacing)
-            status = _filled_in(status, store, spec).model_copy(update={"room": pacing.room})
+            room = self._room_for(learning, ready)
+            await self._commit(store, ready, learning, room)
+            status = _filled_in(status, store, spec, room)
             exported, wait = await self._exports.update(spec, store)
             status, pause = status.model_copy(update={"exported": exported}), min(pause, wait)
         except (OSError, TkmError) as error:
@@ -90,13 +90,9 @@ class Publisher:
             pause = min(pause, TAG_CHECK_SECONDS + 1)
         return Requeue(after=_RETRY_SECONDS if status.problem else min(pause, max(spec.expire_seconds / 10, 1)))
 
-    async def _commit(
-        self, store: CacheStore, ready: dict[str, SegmentRecord], learning: Learning, pacing: _Pacing
-    ) -> None:
+    async def _commit(self, store: CacheStore, ready: dict[str, SegmentRecord], learning: Learning, room: int) -> None:
         """Uploads that arrive meanwhile wait for the next round, so the image never has too many segments."""
         spec, now, names = learning.spec, time.time(), set(ready)
-        room = self._room_for(learning, ready)
-        pacing.room = room if room < spec.max_bytes else None
         has_heard = now - store.opened_at > min(_SECONDS_TO_HEAR_OF_USE, spec.expire_seconds)
         bounds = compaction.Bounds(
             frozenset(spec.deny), room, now - spec.expire_seconds if has_heard else 0, spec.forget
@@ -142,11 +138,12 @@ class Publisher:
         self._exports.forget_all_but(self._stores.opened)
 
 
-def _filled_in(status: LearningStatus, store: CacheStore, spec: LearningSpec) -> LearningStatus:
+def _filled_in(status: LearningStatus, store: CacheStore, spec: LearningSpec, room: int) -> LearningStatus:
     segments = *(record.segment for record in store.stored), *store.lost.values()
     return status.model_copy(
         update={
             "problem": store.refusal.why if store.refusal and store.refusal.until > time.monotonic() else None,
+            "room": room if room < spec.max_bytes else None,
             "repeated_seconds": round(store.usage.repeated_seconds, 1),
             "unmatched_denials": tuple(sorted(set(spec.deny) - store.usage.matched_denials)),
             "workloads": tuple(summarise(store.stored, store.usage))[:_WORKLOADS_LISTED],
