@@ -39,7 +39,7 @@ fuzz: .venv/ready ## Give each parser 10,000 damaged inputs; ARGS=--hypothesis-s
 	@$(NOX) -s fuzz -- $(ARGS)
 
 gpu-check: .venv/ready ## On a host with a GPU: run Triton and torch.compile from a delivered cache
-	@$(NOX) -s gpu-check
+	@$(NOX) -s gpu-check -- $(ARGS)
 
 serving-check: .venv/ready ## Start an installed vLLM cold, warm, and on TKM's cache; ARGS=--help lists the options
 	@$(NOX) -s serving-check -- $(ARGS)

@@ -91,7 +91,7 @@ def fuzz(session):
 
 @nox.session(name="gpu-check")
 def gpu_check(session):
-    python(session, "-m", "harness.gpu_check")
+    python(session, "-m", "harness.gpu_check", *session.posargs)
 
 
 @nox.session(name="serving-check")

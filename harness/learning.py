@@ -104,12 +104,12 @@ class Fleet:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def on_new_cluster(cls, nodes=2, operator_flags=()):
+    async def on_new_cluster(cls, nodes=2, operator_flags=(), gpu="cuda:90"):
         async with contextlib.AsyncExitStack() as stack:
             home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tkm-")))
             (plane := stack.enter_context(ControlPlane())).install_crds(CRDS)
             client = await stack.enter_async_context(plane.client())
-            yield await cls(stack, home, plane, client).start(nodes, operator_flags)
+            yield await cls(stack, home, plane, client).start(nodes, operator_flags, gpu=gpu)
 
     async def start(self, nodes=2, operator_flags=(), config=CONFIG, gpu="cuda:90"):
         def flags(name, token):
