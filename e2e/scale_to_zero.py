@@ -47,6 +47,12 @@ def warm_after_scaling_to_zero(cluster, workload_image, upgrade, namespace="tkm-
     def hub_pods():
         return {pod["metadata"]["uid"] for pod in cluster.get("pods", "-n", namespace, *HUB)["items"]}
 
+    def is_served_by_the_new_hub():
+        learned = cluster.get("tkcd", f"ns.{learner.name}.kernels")["spec"]["learned"]
+        addresses = {pod["status"].get("podIP") for pod in cluster.get("pods", "-n", namespace, *HUB)["items"]}
+        is_new = learned["hub"]["address"].rpartition(":")[0] in addresses
+        return is_new and not any("lostAt" in each for each in learned["segments"])
+
     with equal_gpus(cluster):
         learner.labelled_pod("first", gpu_node.name, MATMULS)
         learner.wait_for_entries(6)
@@ -63,8 +69,10 @@ def warm_after_scaling_to_zero(cluster, workload_image, upgrade, namespace="tkm-
             gpu_node.join()
             cluster.kubectl("wait", "--for=create", f"tkcns/{gpu_node.name}", "--timeout=120s")
             cluster.rolled_out(namespace)
+            # If the leading operator was on the node that is gone, its Lease must expire before the upgrade can end.
+            until(is_served_by_the_new_hub)
 
             learner.labelled_pod("next", gpu_node.name, MATMULS)
-            assert json.loads(learner.output_of("next"))["hits"] == 6
+            assert json.loads(learner.output_of("next"))["hits"] == 6, learner.explain("next")
             yield learner
     cluster.kubectl("delete", "namespace", learner.name)
