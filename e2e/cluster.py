@@ -12,12 +12,12 @@ from harness import made_up
 
 ROOT = Path(__file__).parent.parent
 OPERATOR = "deployment/tkm-operator-controller-manager"
-_WITH_MADE_UP_COMPILER = {
-    "name": "tkm-config",
-    "namespace": "tkm-system",
-    "behavior": "merge",
-    "literals": [f"config.yaml={json.dumps({'logging': {'format': 'json'}, 'caches': {'acme': made_up.ROW}})}"],
-}
+_CONFIG = {"logging": {"format": "json"}, "caches": {"acme": made_up.ROW}}
+
+
+def _config_map(sections):
+    literal = f"config.yaml={json.dumps(_CONFIG | dict(sections))}"
+    return {"name": "tkm-config", "namespace": "tkm-system", "behavior": "merge", "literals": [literal]}
 
 
 def until(check, timeout=180):
@@ -74,15 +74,18 @@ class Cluster:
         for name, gpu in zip(names, ("cuda:90", "hip:gfx942"), strict=False):
             self.kubectl("annotate", "node", name, f"tkm.io/simulated-gpus={gpu}", "--overwrite")
 
-    def deploy(self, tag, *, layout="tkm", source=ROOT, **more):
-        """Deploys the shipped manifests with simulated GPUs and the registry's CA. `more` extends the kustomization."""
+    def deploy(self, tag, *, layout="tkm", source=ROOT, config=(), **more):
+        """Deploys the shipped manifests with simulated GPUs and the registry's CA.
+
+        `config` extends TKM's configuration, and `more` the kustomization.
+        """
         self.tkm_image = self.push_image(layout, f"tkm:{tag}")
         with tempfile.TemporaryDirectory() as overlay:
             manifests = os.path.relpath(source / "manifests", overlay)
             kustomization = {
                 "resources": [f"{manifests}/default"],
                 "components": [f"{manifests}/components/kind-gpu-sim"],
-                "configMapGenerator": [_WITH_MADE_UP_COMPILER] if source == ROOT else [],
+                "configMapGenerator": [_config_map(config)] if source == ROOT else [],
             }
             if self.ca_file:
                 Path(overlay, "ca.crt").write_bytes(Path(self.ca_file).read_bytes())

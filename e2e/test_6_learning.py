@@ -1,7 +1,9 @@
 """Tests learning on a default install. No registry holds a cache, and Triton's pods are non-root and `restricted`."""
 
 import base64
+import contextlib
 import json
+import os
 import random
 import subprocess
 from functools import partial
@@ -12,11 +14,14 @@ import yaml
 
 from e2e.cluster import until
 from e2e.learner import LISTEN, from_annotation
+from e2e.node import GATEWAY
 from e2e.scale_to_zero import warm_after_scaling_to_zero
 from e2e.tenant import Tenant
 from harness import vllm_caches
+from harness.private_registry import PASSWORD, USER, private_registry
+from harness.registry import docker_registry
 from harness.workloads import NEW_SHAPE, SIX, run_triton, tkm, tkm_json
-from tkm._common.certificates import issue
+from tkm._common.certificates import KeyPair, issue
 from tkm.oci.signing.keys import parse_private_key
 
 MATMULS = ["python3", "/files/matmuls.py", "cuda:90"]
@@ -65,6 +70,59 @@ def test_what_was_learned_outlives_every_gpu_node_and_an_upgrade_and_an_editor_c
         tkm("pull", "tkc/kernels", tmp_path / "pulled", *flags)
 
         assert (workload["pod"], run_triton(tmp_path / "pulled", shapes=SIX)[:2]) == ("first", (6, 6))
+
+
+@pytest.fixture
+def learning_registry(cluster, machines, tmp_path):
+    """Installs TKM with a private `learning.repository`, and a pull-through cache as its mirror."""
+    home, trust = Path(os.environ["E2E_HOME"]), {"SSL_CERT_FILE": str(cluster.ca_file)}
+    authority, mirror = (
+        KeyPair(*((home / "ca" / name).read_bytes() for name in ("tls.crt", "tls.key"))),
+        f"{GATEWAY}:5001",
+    )
+    with contextlib.ExitStack() as stack:
+        origin = stack.enter_context(private_registry(tmp_path / "origin", "token", GATEWAY, authority))
+        upstream = {"remoteurl": f"https://{(host := origin.host)}", "username": USER, "password": PASSWORD}
+        stack.enter_context(
+            docker_registry(tmp_path / "mirror", mirror, tls=home / "registry-tls", env=trust, proxy=upstream)
+        )
+        login = f"--docker-server={host}", f"--docker-username={USER}", f"--docker-password={PASSWORD}"
+        for secret in (secrets := ("tkm-learning-push", "tkm-learning-pull")):
+            cluster.kubectl("create", "secret", "docker-registry", secret, "-n", "tkm-system", *login)
+        config = {"learning": {"repository": f"{host}/learned"}, "registries": {"mirrors": {host: [mirror]}}}
+        cluster.deploy("with-registry", config=config)
+        yield origin
+        cluster.deploy("without-registry")
+        cluster.kubectl("delete", "secret", "-n", "tkm-system", *secrets)
+
+
+@pytest.mark.long
+def test_with_a_repository_the_hub_stores_nothing_and_a_node_pulls_from_the_mirror_while_no_hub_runs(
+    cluster, learning_registry, learner, tmp_path
+):
+    def repository_in(registry):
+        return tmp_path / registry / "data/docker/registry/v2/repositories/learned"
+
+    learner.labelled_pod("first", cluster.cuda_node, [*MATMULS, SIX])
+    wait_for(learner, "learned.entries", 6)
+    learner.wait_until_taught("first")
+    learner.kubectl("wait", "--for=condition=Durable", "tkc/kernels")
+    hub = cluster.tkm_pods("hub")[0]["metadata"]["name"]
+    assert cluster.kubectl("exec", "-n", "tkm-system", hub, "--", "find", "/var/lib/tkm-hub", "-type", "f") == ""
+    segments = cluster.get("tkcl", f"ns.{learner.name}.kernels")["status"]["segments"]
+    until(lambda: len(list(repository_in("origin").glob("_manifests/revisions/*/*/link"))) == len(segments) + 1)
+
+    cluster.kubectl("scale", "-n", "tkm-system", "deployment/tkm-hub", "--replicas=0")
+    cluster.kubectl("wait", "-n", "tkm-system", "--for=delete", f"pod/{hub}", "--timeout=60s")
+    learner.labelled_pod("second", cluster.hip_node, [*MATMULS, SIX])
+    assert json.loads(learner.output_of("second"))["hits"] == 6
+    layers = {layer["digest"] for each in segments for layer in each["variant"]["layers"]}
+    until(lambda: layers <= {each.read_text() for each in repository_in("mirror").glob("_layers/*/*/link")})
+
+    flags, login = ("-n", learner.name, "--kubeconfig", cluster.kubeconfig), learning_registry.env(tmp_path / "docker")
+    tkm("pull", "tkc/kernels", tmp_path / "pulled", *flags, env=login)
+    assert run_triton(tmp_path / "pulled", shapes=SIX).all_hit
+    cluster.kubectl("scale", "-n", "tkm-system", "deployment/tkm-hub", "--replicas=1")
 
 
 def test_twenty_held_replicas_compile_each_kernel_once(cluster, learner):

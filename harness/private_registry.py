@@ -41,22 +41,22 @@ class PrivateRegistry:
 
 
 @contextlib.contextmanager
-def private_registry(directory, scheme):
-    authority = issue("registry CA")
+def private_registry(directory, scheme, address="127.0.0.1", authority=None):
+    authority = authority or issue("registry CA")
     ca_file = authority.write(directory / "ca") / "tls.crt"
-    tls = issue("registry", ["127.0.0.1"], issuer=authority).write(directory / "tls")
+    tls = issue("registry", [address], issuer=authority).write(directory / "tls")
     (directory / "htpasswd").write_text(f"{USER}:{_BCRYPT_OF_PASSWORD}\n")
-    with _token_service(authority, tls) as realm:
+    with _token_service(authority, tls, address) as realm:
         settings = {
             "basic": {"htpasswd": {"realm": "test", "path": str(directory / "htpasswd")}},
             "token": {"token": {"realm": realm, "service": "test", "issuer": "test", "rootcertbundle": str(ca_file)}},
         }
-        with docker_registry(directory, f"127.0.0.1:{free_port()}", tls=tls, auth=settings[scheme]) as host:
+        with docker_registry(directory, f"{address}:{free_port()}", tls=tls, auth=settings[scheme]) as host:
             yield PrivateRegistry(host, ca_file)
 
 
 @contextlib.contextmanager
-def _token_service(signer, tls):
+def _token_service(signer, tls, address):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             given = self.headers["Authorization"]
@@ -82,10 +82,10 @@ def _token_service(signer, tls):
 
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(tls / "tls.crt", tls / "tls.key")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer((address, 0), Handler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
-            yield f"https://127.0.0.1:{server.server_port}/token"
+            yield f"https://{address}:{server.server_port}/token"
         finally:
             server.shutdown()

@@ -25,15 +25,18 @@ def crane_registry(directory):
 
 
 @contextlib.contextmanager
-def docker_registry(directory, address, *, tls=None, auth=None):
-    """Runs the distribution project's registry. `tls` is a directory with tls.crt and tls.key."""
+def docker_registry(directory, address, *, tls=None, env=None, **sections):
+    """Runs the distribution project's registry. `tls` is a directory with tls.crt and tls.key.
+
+    `sections` are added to its configuration, such as `auth`, or `proxy` for a pull-through cache.
+    """
     needs(shutil.which("docker-registry"), "Debian's package docker-registry")
     directory.mkdir(parents=True, exist_ok=True)
     http = {"addr": address} | ({"tls": {"certificate": f"{tls}/tls.crt", "key": f"{tls}/tls.key"}} if tls else {})
     storage = {"filesystem": {"rootdirectory": str(directory / "data")}, "delete": {"enabled": True}}
-    config = {"version": "0.1", "http": http, "storage": storage} | ({"auth": auth} if auth else {})
+    config = {"version": "0.1", "http": http, "storage": storage, **sections}
     (directory / "config.json").write_text(json.dumps(config))
-    process = Process(["docker-registry", "serve", directory / "config.json"], directory / "registry.log")
+    process = Process(["docker-registry", "serve", directory / "config.json"], directory / "registry.log", env)
     try:
         process.wait_until(lambda: "listening on" in process.log.read_text())
         yield address
