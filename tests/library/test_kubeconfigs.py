@@ -53,6 +53,8 @@ def impersonating(config):
         pytest.param(lambda config: json.dumps(config, indent="\t"), id="tabs"),
         pytest.param(lambda config: yaml.safe_dump(config) + "---\n", id="a last separator"),
         pytest.param(lambda config: "\ufeff" + yaml.safe_dump(config).replace("\n", "\r\n"), id="from Windows"),
+        pytest.param(lambda config: yaml.safe_dump(config).replace("\n", "\t\n"), id="tabs at the ends of lines"),
+        pytest.param(lambda config: yaml.safe_dump(config) + "extensions: [{name: =}]", id="a bare equals sign"),
         with_empty_values,
         impersonating,
     ],

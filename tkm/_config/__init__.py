@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, Valida
 from tkm._common.durations import seconds
 from tkm._common.errors import TkmError
 from tkm._common.text import decode, read_bytes
-from tkm._common.yaml_depth import check_depth
+from tkm._common.yamls import check_depth
 from tkm._config.builds import Accelerator, PlatformSettings
 from tkm._config.caches import CacheRows, cache_table
 from tkm._config.registries import NamespacePatterns, RegistrySettings

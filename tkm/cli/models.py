@@ -8,7 +8,7 @@ import yaml
 
 from tkm._common.errors import TkmError
 from tkm._common.text import read_text
-from tkm._common.yaml_depth import check_depth
+from tkm._common.yamls import documents_in
 from tkm.cli.session import Session
 from tkm.kube.internal import models_from_crds
 
@@ -27,8 +27,7 @@ async def run(session: Session, files: tuple[Path, ...]) -> None:
 def _crds_in(file: Path) -> list[Any]:
     text = read_text(Path("/dev/stdin") if str(file) == "-" else file, "the CRD")
     try:
-        check_depth(text)
-        documents = [each for each in yaml.load_all(text, yaml.CSafeLoader) if isinstance(each, dict)]
+        documents = [each for each in documents_in(text) if isinstance(each, dict)]
     except (yaml.YAMLError, ValueError) as error:
         raise TkmError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
     objects = [item for each in documents for item in each.get("items") or [each] if isinstance(item, dict)]

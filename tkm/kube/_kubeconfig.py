@@ -13,7 +13,7 @@ from kubernetes_asyncio.config import ConfigException
 from kubernetes_asyncio.config.kube_config import ConfigNode, FileOrData, KubeConfigLoader
 from pydantic import ValidationError
 
-from tkm._common.yaml_depth import TooDeep, check_depth
+from tkm._common.yamls import TooDeep, documents_in
 from tkm.kube._credentials import Cluster, Identity, Tls, bearer, read_file
 from tkm.kube._errors import ConfigError, describe_invalid
 from tkm.kube._exec_plugin import ExecPlugin
@@ -57,8 +57,7 @@ def _merge(paths: Sequence[Path]) -> Json:
 
 def _read(path: Path) -> Any:
     try:
-        check_depth(content := read_file(path, "the kubeconfig"))
-        return next(yaml.load_all(content, yaml.CSafeLoader), None) or {}
+        return next(documents_in(read_file(path, "the kubeconfig")), None) or {}
     except TooDeep as error:
         raise ConfigError(f"the kubeconfig {path} is not valid: {error}") from None
     except yaml.YAMLError as error:
