@@ -2,9 +2,11 @@ import pytest
 
 from harness.proxy import reply
 from harness.widgets import Widgets
-from tkm.runtime import Lease, _events
+from tkm.kube import Client, ObjectMeta
+from tkm.kube.builtin.rbac_v1 import Role
+from tkm.runtime import Lease, Manager, _events
 from tkm.runtime._events import Correlator, Occurrence
-from tkm.testing import eventually
+from tkm.testing import eventually, running
 
 MINUTE = 60
 
@@ -81,3 +83,14 @@ def test_an_object_gets_25_events_and_then_one_every_five_minutes():
     for number in range(5000):
         correlator.occur(occurrence(name=str(number)), 6 * MINUTE)
     assert len(correlator._series) == len(correlator._allowance) == 4096
+
+
+@pytest.mark.parametrize("program", ["My Operator", "Example.COM/my operator!", "é" * 60, "a/b/c"])
+async def test_events_are_recorded_whatever_the_names_of_the_program_and_the_object(
+    control_plane, namespace, stored, program
+):
+    role = Role(metadata=ObjectMeta(name="Team A:..Admins_", namespace=namespace))
+    client = Client.from_environment(field_manager=program, kubeconfig=control_plane.kubeconfig)
+    async with client, running(Manager(client)) as manager:
+        manager.recorder.event(role, "Seen", "a note")
+    assert [each["regarding"]["name"] for each in await stored()] == [role.metadata.name]

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from harness.widgets import QUICK, ConfigMap, Widget, Widgets
 from tkm.informers import Cache, Index, Informer, Scope, Timing, UndeclaredKind
 from tkm.informers._store import WritableStore
-from tkm.kube import LabelSelector, Model, ObjectMeta
+from tkm.kube import Key, LabelSelector, Model, ObjectMeta
 from tkm.runtime import Manager
 from tkm.testing import eventually
 
@@ -141,3 +141,10 @@ def test_a_misspelt_field_is_refused_from_a_program_and_dropped_from_the_server(
         ObjectMeta(name="a", namepsace="b")
     assert ObjectMeta(generateName="a") == ObjectMeta(generate_name="a")
     assert ObjectMeta.model_validate_json('{"name": "a", "managedFields": []}') == ObjectMeta(name="a")
+
+
+@pytest.mark.parametrize("value", ["red", Key("red", "paints")])
+def test_an_index_function_may_return_one_value(value):
+    (store := WritableStore()).add_index(index := Index(Widget, lambda _: value))
+    store.put((widget := Widgets(None, "n").draft("a")).key, widget)
+    assert (store.lookup(index, value), store.lookup(index, value[0])) == ([widget], [])

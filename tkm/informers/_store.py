@@ -12,7 +12,10 @@ _log = Logger("tkm.informers")
 
 @dataclass(frozen=True, eq=False)
 class Index(Generic[R]):
-    """An index of the cached objects of `kind`. `values(obj)` returns the values under which to index an object."""
+    """An index of the cached objects of `kind`. `values(obj)` returns the values under which to index an object.
+
+    A string or a `Key` counts as one value.
+    """
 
     kind: type[R]
     values: Callable[[R], Iterable[Hashable]]
@@ -36,7 +39,8 @@ class _Buckets(Generic[R]):
         if obj is None:
             return
         try:
-            values = tuple(set(self._index.values(obj)))
+            found = self._index.values(obj)
+            values = (found,) if isinstance(found, str | bytes | Key) else tuple(set(found))
         except Exception:
             _log.exception("an index function failed; the object is left out of that index", object=key)
             return

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import re
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -26,6 +27,18 @@ _log = Logger("tkm.runtime")
 
 def _truncate(text: str, size: int) -> str:
     return text.encode(errors="replace")[:size].decode(errors="ignore")
+
+
+def _as_name(text: str, size: int) -> str:
+    """Returns the nearest text that has only letters, digits, and single dots or dashes between them."""
+    dashed = re.sub(r"[^A-Za-z0-9]{2,}|[^A-Za-z0-9.]", "-", text)
+    return dashed[:size].strip(".-") or "unnamed"
+
+
+def _as_qualified_name(text: str) -> str:
+    """A field manager may be any text, but the server refuses an Event unless its controller has a qualified name."""
+    domain, _, name = text.rpartition("/")
+    return f"{_as_name(domain.lower(), 253)}/{_as_name(name, 63)}" if domain else _as_name(name, 63)
 
 
 class _Subject(NamedTuple):
@@ -79,7 +92,7 @@ class Correlator:
             return series if series.count == 2 else None  # Later counts are written by the periodic refresh.
         if not self._take_token(what.subject, now):
             return None
-        name = f"{what.subject.name[:230].rstrip('.-').replace(':', '-')}.{time.time_ns():x}"
+        name = f"{_as_name(what.subject.name.lower(), 230)}.{time.time_ns():x}"
         series = self._series[what] = Series(what, name, micro_time(), micro_time(), now, now)
         if len(self._series) > _CACHE_SIZE:
             self._series.popitem(last=False)
@@ -196,7 +209,7 @@ class EventWriter:
             "reason": reason,
             "action": reason,
             "note": note,
-            "reportingController": self._client.field_manager,
+            "reportingController": _as_qualified_name(self._client.field_manager),
             "reportingInstance": _truncate(self._instance, 128),
         }
         with contextlib.suppress(AlreadyExists):  # An earlier attempt succeeded, but its response was lost.
