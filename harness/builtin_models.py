@@ -1,4 +1,4 @@
-"""Generates tkm/kube/builtin from the OpenAPI documents of the real API server. It takes only names and types."""
+"""Generates tkm/kube/builtin from the OpenAPI documents of the real API server. It takes no descriptions."""
 
 import json
 import re
@@ -15,6 +15,8 @@ OURS = {
     "io.k8s.apimachinery.pkg.api.resource.Quantity": "str | int",
     "io.k8s.apimachinery.pkg.util.intstr.IntOrString": "int | str",
 }
+LIST_AND_MAP_TYPES = "x-kubernetes-list-type", "x-kubernetes-list-map-keys", "x-kubernetes-map-type"
+SPECIAL_TYPES = "Quantity", "LabelSelector"
 COLLECTION = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(/namespaces/\{namespace})?/([a-z]+)")
 
 
@@ -28,7 +30,7 @@ class Modules:
 
     def __init__(self, definitions, resources):
         self.definitions, self.resources = definitions, resources
-        self.writers, self._started, self._written = {}, set(), set()
+        self.writers, self._started, self.written = {}, set(), set()
 
     def add(self, definition):
         """Returns False if the definition contains itself, and so cannot be used yet."""
@@ -40,8 +42,8 @@ class Modules:
                 writer.add_resource(name, schema, *self.resources[definition])
             else:
                 writer.add_class(name, schema, writer.base)
-            self._written.add(definition)
-        return definition in self._written
+            self.written.add(definition)
+        return definition in self.written
 
 
 class BuiltinWriter(ModelWriter):
@@ -100,6 +102,23 @@ def _resources(document):
             yield _referenced(content["schema"]), (served, f"{path}/{{name}}/status" in document["paths"])
 
 
+def constraints_of(schema):
+    """Returns what controller-gen would put into a CRD, and a model does not say."""
+    fields, required = {}, schema.get("required", [])
+    for name, field in schema.get("properties", {}).items():
+        value = field.get("items") or field.get("additionalProperties") or field
+        own = {key: each for key, each in field.items() if key in LIST_AND_MAP_TYPES}
+        own |= {"format": value["format"]} if value.get("format") in ("int32", "int64") else {}
+        own |= {"type": kind} if (kind := (_referenced(value) or "").rpartition(".")[2]) in SPECIAL_TYPES else {}
+        # The server also lists Go's zero value as the default of a struct, and of a required field.
+        own |= {"default": field["default"]} if field.get("default", {}) != {} and name not in required else {}
+        fields |= {name: own} if own else {}
+    is_local_reference = fields.get("name") == {"default": ""}  # A type that inlines one is atomic too.
+    map_type = "atomic" if is_local_reference else schema.get("x-kubernetes-map-type")
+    own = {"required": required, "fields": fields, "x-kubernetes-map-type": map_type}
+    return {key: each for key, each in own.items() if each}
+
+
 def builtin_models(header):
     """Yields the path and the source of each module."""
     definitions, resources = {}, {}
@@ -120,3 +139,8 @@ def builtin_models(header):
     }
     for module, writer in sorted(modules.writers.items()):
         yield ROOT / f"tkm/kube/builtin/{module}.py", writer.source(header.strip(), imports)
+    named = {
+        f"{module_of(each)}.{each.rpartition('.')[2]}": constraints_of(definitions[each]) for each in modules.written
+    }
+    lines = (f"{json.dumps(name)}: {json.dumps(each)}" for name, each in sorted(named.items()) if each)
+    yield ROOT / "tkm/kube/builtin/constraints.json", "{\n" + ",\n".join(lines) + "\n}\n"

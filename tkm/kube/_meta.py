@@ -92,9 +92,18 @@ class Condition(Model):
         return self.status == "True"
 
 
-def find_condition(conditions: Iterable[Condition], type: str) -> Condition | None:
-    """Returns the condition of the given type, or None if there is none."""
-    return next((condition for condition in conditions if condition.type == type), None)
+def find_condition(conditions: Iterable[Model], type: str) -> Condition | None:
+    """Returns the condition of the given type, or None if there is none.
+
+    The conditions may be of any model that has `type` and `status`, as those of a Job or a Pod are.
+    """
+    found = next((each for each in conditions if getattr(each, "type") == type), None)  # noqa: B009
+    if found is None or isinstance(found, Condition):
+        return found
+    fields = found.to_json()
+    return Condition.model_validate(
+        fields if fields.get("status") in ("True", "False") else fields | {"status": "Unknown"}
+    )
 
 
 def stamp_conditions(

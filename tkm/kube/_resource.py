@@ -164,7 +164,7 @@ class ResourceWithStatus(Resource, Generic[S]):
 
     def condition(self, type: str) -> Condition | None:
         """Returns the condition of the given type from `status.conditions`, or None if there is none."""
-        return find_condition(getattr(self.status, "conditions", ()), type)
+        return find_condition(getattr(self.status, "conditions", None) or (), type)
 
     def holds(self, type: str) -> bool:
         """Returns True if the condition of the given type exists and its status is True."""

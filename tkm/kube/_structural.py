@@ -1,5 +1,6 @@
 """Rewrites a model's JSON Schema as the structural schema of a CRD, and refuses a type that a CRD cannot express."""
 
+import copy
 import inspect
 import re
 from typing import Any
@@ -9,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from tkm.kube._go_types import DURATION_PATTERN, with_go_values
+from tkm.kube._meta import Condition, ObjectMeta
 from tkm.kube._model import Json
 from tkm.kube._resource import Resource
 
@@ -19,6 +21,18 @@ _INEXPRESSIBLE = {
     "propertyNames": "a map with restricted keys",
 }
 _UNCHECKED_FORMATS = ("time", "regex", "name-email", "ipvanyaddress", "ipvanynetwork", "ipv4network", "ipv6network")
+_TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
+_EMBEDDED_METADATA = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string"},
+        "generateName": {"type": "string"},
+        "namespace": {"type": "string"},
+        "labels": _TEXTS,
+        "annotations": _TEXTS,
+        "finalizers": {"type": "array", "items": {"type": "string"}},
+    },
+}
 
 
 class _Generator(GenerateJsonSchema):
@@ -36,9 +50,26 @@ class _Generator(GenerateJsonSchema):
         )
         return super().dict_schema(schema) | ({} if is_text else {"propertyNames": {}})
 
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        # The server fills in none of an embedded object's metadata, so it has only the fields that a user sets.
+        return copy.deepcopy(_EMBEDDED_METADATA) if schema["cls"] is ObjectMeta else super().model_schema(schema)
+
+    def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
+        return _keyed_if_conditions(super().tuple_schema(schema))
+
+    def list_schema(self, schema: core_schema.ListSchema) -> JsonSchemaValue:
+        return _keyed_if_conditions(super().list_schema(schema))
+
     def encode_default(self, dft: Any) -> Any:
         # An empty map in a default would be stored, and can mean something else than none.
         return _without_empty_maps(super().encode_default(dft if isinstance(dft, BaseModel) else with_go_values(dft)))
+
+
+def _keyed_if_conditions(array: Json) -> Json:
+    """In a list with no key, each controller's conditions would replace those of the others."""
+    if f"{Condition.__module__.replace('.', '__')}__Condition-" not in array.get("items", {}).get("$ref", ""):
+        return array
+    return array | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
 
 
 def root_schema(kind: type[Resource]) -> Json:
@@ -84,6 +115,10 @@ def _structural(schema: Json, definitions: Json, within: tuple[str, ...]) -> Jso
     schema = {**schema, "default": _without_nulls(schema.get("default"))}
     result = {key: schema[key] for key in _SUPPORTED_KEYWORDS if schema.get(key) not in (None, [], {}, "")}
     result |= {key: value for key, value in schema.items() if key.startswith("x-kubernetes-")}
+    if "x-kubernetes-int-or-string" in result:
+        result["anyOf"] = [{"type": "integer"}, {"type": "string"}]
+    if "x-stated-default" in schema:  # Unlike a model's default, this is kept even if it is empty.
+        result["default"] = schema["x-stated-default"]
     if "description" in result:
         result["description"] = " ".join(inspect.cleandoc(result["description"]).split())
     if "const" in schema:

@@ -7,9 +7,10 @@ from functools import cache, lru_cache
 from typing import Annotated, Any, TypeVar, get_args
 from weakref import WeakValueDictionary
 
-from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field, PlainSerializer
+from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field, GetJsonSchemaHandler, PlainSerializer
 
-from tkm.kube._model import Model
+from tkm.kube._model import Json, Model
+from tkm.kube.builtin._constraints import constrain
 
 M = TypeVar("M", bound=Model)
 
@@ -65,6 +66,15 @@ class Builtin(Model):
         for name, field in cls.__pydantic_fields__.items():
             if name not in ("metadata", "spec", "status") and _models_in(field.annotation):
                 field.metadata = [*field.metadata, _SHARE]
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> Json:
+        schema = handler.resolve_ref_schema(reference := handler(core_schema))
+        for model in cls.__mro__:
+            if model.__module__.startswith(f"{__package__}.") and model is not Builtin:
+                constrain(schema, model)
+                break
+        return reference
 
     @classmethod
     def model_rebuild(cls, **options: Any) -> bool | None:
