@@ -1,5 +1,6 @@
 """A dummy custom resource for testing the library."""
 
+import time
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -53,3 +54,17 @@ class Widgets:
 
     async def are_gone(self):
         return not await self.all()
+
+
+class Recording(list):
+    """A reconciler that notes each name, and then returns or raises the next outcome."""
+
+    def __init__(self, *outcomes):
+        self.outcomes, self.times = iter(outcomes), []
+
+    async def __call__(self, obj, ctx):
+        self.append(obj.metadata.name)
+        self.times.append(time.monotonic())
+        if isinstance(outcome := next(self.outcomes, None), BaseException):
+            raise outcome
+        return outcome

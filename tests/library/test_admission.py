@@ -8,16 +8,18 @@ import json
 import ssl
 from datetime import timedelta
 from functools import partial
+from typing import Annotated
 
 import aiohttp
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry
+from pydantic import Field
 
 from harness.widgets import Widget
 from tkm._common.certificates import issue
-from tkm.kube import ApiError, Forbidden, Resource
+from tkm.kube import ApiError, Forbidden, Model, Resource
 from tkm.runtime import Denied, OwnCertificate, Webhook, WebhookServer, _http
 from tkm.runtime._admission import _decide, json_patch
 from tkm.runtime._metrics import metrics_in
@@ -57,18 +59,24 @@ async def post(url, trusting, **options):
         return response.status
 
 
+@contextlib.asynccontextmanager
+async def called_for(widgets, url, pair, *operations):
+    hook = {
+        "name": "widgets.test.tkm.io",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"url": url, "caBundle": base64.b64encode(pair.certificate).decode()},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": widgets.namespace}},
+        "rules": [{"apiGroups": ["test.tkm.io"], "apiVersions": ["*"], "resources": ["*"], "operations": operations}],
+    }
+    await widgets.client.request("POST", HOOKS, {"metadata": {"name": widgets.namespace}, "webhooks": [hook]})
+    yield
+    await widgets.client.request("DELETE", f"{HOOKS}/{widgets.namespace}")
+
+
 async def test_it_mutates_keeps_unknown_fields_denies_and_survives_a_bug(widgets, client, serve):
     pair = issue("hooks", ["127.0.0.1"])
-    async with serve(pair) as (manager, url):
-        hook = {
-            "name": "widgets.test.tkm.io",
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "clientConfig": {"url": url, "caBundle": base64.b64encode(pair.certificate).decode()},
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": widgets.namespace}},
-            "rules": [{"apiGroups": ["test.tkm.io"], "apiVersions": ["*"], "resources": ["*"], "operations": ["*"]}],
-        }
-        await client.request("POST", HOOKS, {"metadata": {"name": widgets.namespace}, "webhooks": [hook]})
+    async with serve(pair) as (manager, url), called_for(widgets, url, pair, "*"):
 
         async def labelled():
             await widgets.delete("a")
@@ -81,8 +89,44 @@ async def test_it_mutates_keeps_unknown_fields_denies_and_survives_a_bug(widgets
         with pytest.raises(ApiError, match="denied the request: the webhook failed with ZeroDivisionError: see"):
             await widgets.put("bug")
         assert manager.count("controller_runtime_webhook_panics_total") == 1
-        await client.request("DELETE", f"{HOOKS}/{widgets.namespace}")
         assert (await post(url, pair, data="[]"), await post(url, pair, data=b" " * (7 << 20 | 1))) == (400, 413)
+
+
+class SizedSpec(Model):
+    size: Annotated[int, Field(le=10)]
+    colour: str
+
+
+class Sized(Resource, api_version="test.tkm.io/v1", kind="Widget"):
+    spec: SizedSpec
+
+
+async def test_a_webhook_may_correct_an_object_and_a_stored_one_that_no_longer_fits_may_be_corrected(
+    widgets, manage, tmp_path
+):
+    async def default(request):
+        old_sizes.append(request.old_object and request.old_object.spec.size)
+        if request.object.metadata.name != "left-alone":
+            request.draft["spec"].setdefault("colour", "red")
+
+    async def is_defaulted():
+        await widgets.delete("new")
+        return (await widgets.put("new", size=1)).spec.colour == "red"
+
+    pair, address, old_sizes = issue("hooks", ["127.0.0.1"]), f"127.0.0.1:{free_port()}", []
+    await widgets.put("stored", size=50, colour="blue")
+    server = WebhookServer([Webhook("/admit", Sized, default)], cert_dir=pair.write(tmp_path), address=address)
+    async with (
+        manage(webhooks=server) as manager,
+        called_for(widgets, f"https://{address}/admit", pair, "CREATE", "UPDATE"),
+    ):
+        await eventually(is_defaulted)
+        await widgets.put("stored", {"still": "too-large"}, size=50, colour="blue")
+        for name, spec, problem in (("stored", {"size": 51}, "spec.size"), ("left-alone", {"size": 1}, "spec.colour")):
+            with pytest.raises(ApiError, match=f"denied the request: {problem}"):
+                await widgets.put(name, **spec)
+        assert (await widgets.put("stored", size=5)).spec.size == 5
+        assert (old_sizes[-1], manager.count("controller_runtime_webhook_panics_total")) == (50, 0)
 
 
 async def test_a_new_certificate_is_served_and_a_mismatched_pair_is_not(serve, tmp_path, monkeypatch):

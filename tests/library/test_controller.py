@@ -2,16 +2,13 @@
 
 import asyncio
 import itertools
-import time
-from typing import Literal
 
 import pytest
 
-from harness.proxy import reply
-from harness.widgets import QUICK, ConfigMap, Widget, WidgetStatus
+from harness.widgets import QUICK, ConfigMap, Recording, Widget, WidgetStatus
 from tkm.api.core import Namespace
 from tkm.informers import Change, Index, Scope
-from tkm.kube import Condition, Conflict, Key, Model, ObjectMeta, Resource, ResourceWithStatus, generate_crd
+from tkm.kube import Condition, Conflict, Key, ObjectMeta, Resource, generate_crd
 from tkm.runtime import (
     Backoff,
     Controller,
@@ -26,20 +23,6 @@ from tkm.runtime import (
     resource_version_changed,
 )
 from tkm.testing import eventually
-
-
-class Recording(list):
-    """A reconciler that notes each name, and then returns or raises the next outcome."""
-
-    def __init__(self, *outcomes):
-        self.outcomes, self.times = iter(outcomes), []
-
-    async def __call__(self, obj, ctx):
-        self.append(obj.metadata.name)
-        self.times.append(time.monotonic())
-        if isinstance(outcome := next(self.outcomes, None), BaseException):
-            raise outcome
-        return outcome
 
 
 def config_map(namespace, name, **data):
@@ -294,89 +277,3 @@ async def test_a_status_that_would_change_nothing_is_not_sent_even_beside_anothe
         await widgets.put("a")
         await eventually(lambda: runs[-1].status.note is None)
     assert {each.type for each in runs[-1].status.conditions} == {"Ready", "Theirs"}
-
-
-async def test_a_finalizer_comes_first_and_goes_only_after_the_clean_up(widgets, scope, manage):
-    stored_first = []
-    cleanup = Recording(ValueError("not yet"), Requeue(after=0.01), None)
-
-    async def reconcile(widget, _):
-        stored_first.append(widget.metadata.finalizers == (await widgets.get("a")).metadata.finalizers != ())
-
-    controller = Controller(Widget, reconcile, scope=scope, when=generation_changed)
-    async with manage(controller.finalizes("test.tkm.io/ours", cleanup)):
-        await widgets.put("a")
-        await eventually(lambda: stored_first == [True])
-        await widgets.delete("a")
-        await eventually(widgets.are_gone)
-    assert len(cleanup) == 3
-
-
-@pytest.mark.parametrize("seen_by", ["watch", "list"])
-async def test_an_object_that_no_longer_fits_gets_an_event_and_is_cleaned_up_as_it_last_was(
-    widgets, scope, manage, api_proxy, seen_by
-):
-    class RedSpec(Model):
-        colour: Literal["red"]
-
-    class Red(ResourceWithStatus[WidgetStatus], api_version="test.tkm.io/v1", kind="Widget"):
-        spec: RedSpec
-
-    async def cleanup(widget, ctx):
-        await ctx.apply_status(widget, WidgetStatus(size=1))
-        cleaned.append(widget.spec.colour)
-
-    async def warnings():
-        path = f"/apis/events.k8s.io/v1/namespaces/{widgets.namespace}/events"
-        return [each for each in (await widgets.client.request("GET", path))["items"] if each["type"] == "Warning"]
-
-    cleaned, seen = [], Recording()
-    widget = await widgets.put("a", colour="red")
-    async with manage(Controller(Red, seen, scope=scope).finalizes("test.tkm.io/ours", cleanup)) as manager:
-        await eventually(lambda: seen)
-        if seen_by == "list":
-            api_proxy.inject(reply(410), lambda exchange: exchange.is_watch, times=None)
-            api_proxy.sever()
-        await widgets.put("a", colour="blue")
-        (event,) = await eventually(warnings)
-        await widgets.delete("a")
-        await eventually(widgets.are_gone)
-        assert manager.count("controller_runtime_reconcile_panics_total") == 0
-
-    assert (event["reason"], event["regarding"]["uid"]) == ("InvalidObject", widget.metadata.uid)
-    assert "spec.colour: Input should be 'red'" in event["note"]
-    assert set(cleaned) == {"red"}
-
-
-async def test_the_finalizers_of_others_survive_a_race(widgets, scope, manage, api_proxy, control_plane):
-    def race(finalizers):
-        async def fault(exchange):
-            patch = f'{{"metadata": {{"finalizers": {finalizers}}}}}'
-            control_plane.kubectl("patch", "widget/a", "-n", widgets.namespace, "--type=merge", "-p", patch)
-            return await exchange.forward()
-
-        api_proxy.inject(fault, lambda exchange: exchange.method == "PATCH")
-
-    async def finalizers_are(*expected):
-        return (await widgets.get("a")).metadata.finalizers == expected
-
-    seen = Recording()
-    await widgets.put("a")
-    race('["a.io/x", "a.io/y"]')
-    async with manage(Controller(Widget, seen, scope=scope).finalizes("test.tkm.io/ours", Recording())) as manager:
-        await eventually(lambda: finalizers_are("a.io/x", "a.io/y", "test.tkm.io/ours"))
-        race('["a.io/y", "test.tkm.io/ours"]')
-        await widgets.delete("a")
-        await eventually(lambda: finalizers_are("a.io/y"))
-        assert manager.count("controller_runtime_reconcile_errors_total") == 0
-
-
-async def test_a_finalizer_is_not_added_during_deletion_and_a_404_ends_its_removal(widgets, scope, manage, api_proxy):
-    for name, finalizer in (("theirs", "a.io/x"), ("ours", "test.tkm.io/ours")):
-        await widgets.client.patch(await widgets.put(name), {"metadata": {"finalizers": [finalizer]}})
-        await widgets.delete(name)
-    api_proxy.inject(reply(404, '{"kind": "Status"}'), lambda exchange: exchange.method == "PATCH")
-    seen, cleanup = Recording(), Recording()
-    async with manage(Controller(Widget, seen, scope=scope).finalizes("test.tkm.io/ours", cleanup)) as manager:
-        await eventually(lambda: manager.count("controller_runtime_reconcile_total", result="success") == 2)
-    assert (seen, cleanup, len(writes(api_proxy))) == ([], ["ours"], 1)

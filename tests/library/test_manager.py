@@ -93,7 +93,7 @@ async def test_a_stop_lets_the_reconcile_in_hand_finish_unless_it_is_cancelled_a
     run = background(manager.run())
     await eventually(lambda: started)
     run.cancel()
-    await eventually(lambda: manager._metrics.queues["widget"]._shut_down)
+    await eventually(lambda: manager._metrics.queues["widget"].is_shut_down)
     (run.cancel if hurried else go.set)()
     await asyncio.wait([run])
     assert (started, await has_size(widgets, "a", 0)) == (["a"], not hurried)

@@ -4,7 +4,8 @@ import builtins
 import contextlib
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from functools import cache
+from typing import Any, NamedTuple, Self
 from urllib.parse import quote, urlencode
 
 from pydantic_core import from_json, to_json
@@ -13,11 +14,20 @@ from tkm import __version__
 from tkm.kube import _discovery
 from tkm.kube._bodies import emptying, with_edits
 from tkm.kube._credentials import Cluster
-from tkm.kube._decode import decode_object, version_in
+from tkm.kube._decode import Receipt, decode_object, receipt_in
 from tkm.kube._errors import Conflict, DecodeError, Invalid, NotFound
 from tkm.kube._go_types import with_go_values
 from tkm.kube._listwatch import batches_of_lines, list_all
 from tkm.kube._model import Json
+from tkm.kube._patches import (
+    Propagation,
+    delete_options,
+    failed_test_as_conflict,
+    only_at,
+    preconditions,
+    replacing_finalizers,
+    type_of_patch,
+)
 from tkm.kube._resource import R, Resource, ResourceWithStatus, S, no_namespace, type_of
 from tkm.kube._selectors import Labels, selector_query
 from tkm.kube._transport import Transport
@@ -25,12 +35,9 @@ from tkm.kube._watching import WatchEvent, changes, decoded
 from tkm.kube._writes import report_request, write_observer
 
 _APPLY = "application/apply-patch+yaml"
-_MERGE_PATCH = "application/merge-patch+json"
 _DRY_RUN = "&dryRun=All"
 _STATUS_TRIES = 5
 _SERVER_OWNED = ("resourceVersion", "generation", "creationTimestamp", "deletionTimestamp")
-
-_Propagation = Literal["Background", "Foreground", "Orphan"]
 
 
 class ClientInternals(NamedTuple):
@@ -54,8 +61,10 @@ class Client:
         """The namespace of the service account, or of the kubeconfig's context."""
         self._transport = Transport(cluster, f"{field_manager} tkm/{__version__}", timeout)
         self.internal = ClientInternals(self._transport, self._apply_status)
-        self._manager_query = f"?fieldManager={quote(field_manager, safe='')}"
-        self._manager_query += "&fieldValidation=Strict" if strict else ""
+        self._query_as = cache(
+            lambda name: f"?fieldManager={quote(name, safe='')}" + "&fieldValidation=Strict" * strict
+        )
+        self._manager_query = self._query_as(field_manager)
 
     @classmethod
     def from_environment(
@@ -185,7 +194,7 @@ class Client:
         path = _path(obj) + (f"/{subresource}" if subresource else "") + self._manager_query
         try:
             if patch:
-                await self._patch_without_result(obj, path, [*same_object, *patch], _type_of_patch(patch))
+                await self._patch_without_result(obj, path, [*same_object, *patch], type_of_patch(patch))
         except (Invalid, NotFound):  # The apply was invalid for some other reason.
             raise cause from None
 
@@ -209,26 +218,38 @@ class Client:
             await self._send_status(obj, status)
 
     async def _send_status(self, obj: Resource, status: Json) -> None:
+        program, owner = self.field_manager, (observer := write_observer.get()) and observer.status_owner
+        own = owner.field_manager(program) if owner else program
+        receipt = await self._send_status_as(own, obj, obj.metadata.resource_version, status)
+        for other in receipt.status_appliers:
+            if owner and other != own and owner.is_abandoned(other, program):
+                with contextlib.suppress(Invalid):  # A required field stays until another controller has applied it.
+                    receipt = await self._send_status_as(other, obj, receipt.resource_version, {})
+
+    async def _send_status_as(self, field_manager: str, obj: Resource, version: str, status: Json) -> Receipt:
         # The server ignores the UID in a status write to a custom object. Only the resource version can keep the write
         # away from a newer object with the same name.
-        resource_type = obj.resource_type
-        path = f"{_path(obj)}/status"
-        metadata = obj.metadata
-        for tries_left in reversed(range(_STATUS_TRIES)):
-            body: Json = {
-                "apiVersion": resource_type.api_version,
-                "kind": resource_type.kind,
-                "metadata": {"name": metadata.name, "resourceVersion": metadata.resource_version},
-            }
-            if status:
-                body["status"] = status
+        resource_type, path, tries = obj.resource_type, f"{_path(obj)}/status", 1
+        body: Json = {"apiVersion": resource_type.api_version, "kind": resource_type.kind}
+        if status:
+            body["status"] = status
+        while True:
+            body["metadata"] = {"name": obj.metadata.name, "resourceVersion": version}
             try:
-                await self._patch_without_result(obj, f"{path}{self._manager_query}&force=true", body, _APPLY)
-                return
+                target = f"{path}{self._query_as(field_manager)}&force=true"
+                receipt = await self._patch_without_result(obj, target, body, _APPLY)
             except Conflict:
-                metadata = decode_object(Resource, await self._transport.call("GET", path)).metadata
-                if metadata.uid != obj.metadata.uid or not tries_left:
+                current = decode_object(Resource, await self._transport.call("GET", path)).metadata
+                if current.uid != obj.metadata.uid or tries == _STATUS_TRIES:
                     raise
+                version, tries = current.resource_version, tries + 1
+            else:
+                self._report_status_write(obj, version, receipt.resource_version)
+                return receipt
+
+    def _report_status_write(self, obj: Resource, before: str, after: str) -> None:
+        if (observer := write_observer.get()) is not None:
+            observer.wrote_status(self._transport.server, obj, before, after)
 
     async def patch(
         self,
@@ -247,18 +268,25 @@ class Client:
         as a strategic merge patch, which merges lists such as a pod's containers by key. Only built-in kinds accept it.
         A dry run on the scale subresource returns the object unchanged.
         """
-        patch = with_go_values(patch)
-        if if_unchanged:
-            version = obj.metadata.resource_version
-            if isinstance(patch, Mapping):
-                patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
-            else:
-                patch = [*patch, {"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
+        patch, version = with_go_values(patch), obj.metadata.resource_version
         path = _path(obj) + (f"/{subresource}" if subresource else "") + self._manager_query
+        content_type = type_of_patch(patch, strategic)
+        if subresource == "status" and version and not dry_run and write_observer.get():
+            # Only a precondition lets a controller tell its own write from another's, so try with one first.
+            try:
+                stored = await self._write(obj, "PATCH", path, only_at(version, patch), content_type)
+            except Conflict:
+                if if_unchanged:
+                    raise
+            else:
+                self._report_status_write(obj, version, stored.metadata.resource_version)
+                return stored
+        if if_unchanged:
+            patch = only_at(version, patch)
         if subresource != "scale":
-            return await self._write(obj, "PATCH", path, patch, _type_of_patch(patch, strategic), dry_run)
+            return await self._write(obj, "PATCH", path, patch, content_type, dry_run)
         # The server answers with a Scale, so the object has to be read.
-        await self.request("PATCH", path + _DRY_RUN * dry_run, patch, content_type=_type_of_patch(patch, strategic))
+        await self.request("PATCH", path + _DRY_RUN * dry_run, patch, content_type=content_type)
         return await self.get(type(obj), obj.metadata.name, namespace=obj.metadata.namespace)
 
     async def scale(self, obj: Resource, replicas: int) -> None:
@@ -268,30 +296,29 @@ class Client:
     async def add_finalizer(self, obj: R, finalizer: str) -> R:
         """Adds the finalizer if it is missing, and returns the updated object.
 
-        Raises `Conflict` if the object has changed since `obj` was read, for example because its deletion has begun.
+        Raises `Conflict` if its finalizers have changed since `obj` was read, or if its deletion has begun.
         """
         if finalizer in obj.metadata.finalizers:
             return obj
-        return await self.patch(
-            obj, {"metadata": {"finalizers": [*obj.metadata.finalizers, finalizer]}}, if_unchanged=True
-        )
+        is_live = {"op": "test", "path": "/metadata/deletionTimestamp", "value": None}
+        with failed_test_as_conflict(obj):
+            return await self.patch(obj, [is_live, *replacing_finalizers(obj, [*obj.metadata.finalizers, finalizer])])
 
     async def remove_finalizer(self, obj: Resource, finalizer: str) -> None:
         """Removes the finalizer. Does nothing if the finalizer or the object is already gone.
 
-        Raises `Conflict` if the object has changed since `obj` was read.
+        Raises `Conflict` if the object's finalizers have changed since `obj` was read.
         """
         if finalizer in obj.metadata.finalizers:
-            others = [each for each in obj.metadata.finalizers if each != finalizer]
-            patch = {"metadata": {"finalizers": others, "resourceVersion": obj.metadata.resource_version}}
-            with contextlib.suppress(NotFound):
-                await self._patch_without_result(obj, _path(obj) + self._manager_query, patch, _MERGE_PATCH)
+            patch = replacing_finalizers(obj, [each for each in obj.metadata.finalizers if each != finalizer])
+            with contextlib.suppress(NotFound), failed_test_as_conflict(obj):
+                await self._patch_without_result(obj, _path(obj) + self._manager_query, patch, type_of_patch(patch))
 
     async def delete(
         self,
         obj: Resource,
         *,
-        propagation: _Propagation = "Background",
+        propagation: Propagation = "Background",
         grace_period: int | None = None,
         if_unchanged: bool = False,
         dry_run: bool = False,
@@ -301,7 +328,7 @@ class Client:
         `propagation` says what happens to its dependents, and `grace_period` is in seconds. Raises `Conflict` if `obj`
         has a UID and its name now belongs to another object, or with `if_unchanged=True` if the object has changed.
         """
-        options = _delete_options(propagation, grace_period, dry_run) | _preconditions(obj, if_unchanged)
+        options = delete_options(propagation, grace_period, dry_run) | preconditions(obj, if_unchanged)
         return await self._remove(obj, "DELETE", _path(obj), options, dry_run)
 
     async def delete_all(
@@ -311,7 +338,7 @@ class Client:
         namespace: str | None = None,
         labels: Labels | None = None,
         fields: Mapping[str, str] | None = None,
-        propagation: _Propagation = "Background",
+        propagation: Propagation = "Background",
         grace_period: int | None = None,
         dry_run: bool = False,
     ) -> None:
@@ -320,7 +347,7 @@ class Client:
             raise ValueError(f"deleting all objects of {kind.__name__} needs a namespace")
         query = urlencode(selector_query(labels, fields) | ({"dryRun": "All"} if dry_run else {}))
         path = f"{type_of(kind).collection_path(namespace)}?{query}"
-        await self.request("DELETE", path, _delete_options(propagation, grace_period, dry_run))
+        await self.request("DELETE", path, delete_options(propagation, grace_period, dry_run))
 
     async def evict(self, pod: Resource, *, grace_period: int | None = None, dry_run: bool = False) -> bool:
         """Deletes a pod if its PodDisruptionBudget allows it, and otherwise raises `TooManyRequests`.
@@ -328,7 +355,7 @@ class Client:
         If the server asks it to, it first tries again until the call's timeout. Returns False if the pod was
         already gone.
         """
-        options = _delete_options("Background", grace_period, dry_run) | _preconditions(pod, if_unchanged=False)
+        options = delete_options("Background", grace_period, dry_run) | preconditions(pod, if_unchanged=False)
         metadata = {"name": pod.metadata.name, "namespace": pod.metadata.namespace}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
         return await self._remove(pod, "POST", f"{_path(pod)}/eviction", eviction, dry_run)
@@ -371,7 +398,7 @@ class Client:
         Use it for APIs that have no stored object, such as reviews and discovery. For PATCH, a mapping is a merge patch
         and a list is a JSON Patch, unless `content_type` names another type.
         """
-        content_type = content_type or (_type_of_patch(body or {}) if method == "PATCH" else "application/json")
+        content_type = content_type or (type_of_patch(body or {}) if method == "PATCH" else "application/json")
         sent = None if body is None else to_json(with_go_values(body))
         answer = await self._transport.exchange(method, path, None, sent, content_type, accept="application/json, */*")
         if not (answer.body and answer.content_type.startswith("application/json")):
@@ -391,7 +418,7 @@ class Client:
             observer.wrote(self._transport.server, stored)
         return stored
 
-    async def _patch_without_result(self, obj: Resource, path: str, body: object, content_type: str) -> None:
+    async def _patch_without_result(self, obj: Resource, path: str, body: object, content_type: str) -> Receipt:
         """Sends a patch without returning the result, so it succeeds even if the object no longer fits its model."""
         answer = await self._transport.call("PATCH", path, None, to_json(body), content_type)
 
@@ -401,8 +428,10 @@ class Client:
             except DecodeError:
                 return obj.model_copy(update={"metadata": decode_object(Resource, answer).metadata})
 
+        receipt = receipt_in(answer)
         if (observer := write_observer.get()) is not None:
-            observer.wrote_version(self._transport.server, obj, version_in(answer), stored)
+            observer.wrote_version(self._transport.server, obj, receipt.resource_version, stored)
+        return receipt
 
     async def _remove(self, obj: Resource, method: str, path: str, body: Json, dry_run: bool) -> bool:
         try:
@@ -417,21 +446,3 @@ class Client:
 
 def _path(obj: Resource) -> str:
     return type_of(type(obj)).path(obj.metadata.name, obj.metadata.namespace)
-
-
-def _type_of_patch(patch: object, strategic: bool = False) -> str:
-    if not isinstance(patch, Mapping):
-        return "application/json-patch+json"
-    return "application/strategic-merge-patch+json" if strategic else _MERGE_PATCH
-
-
-def _delete_options(propagation: _Propagation, grace_period: int | None, dry_run: bool) -> Json:
-    options: Json = {"propagationPolicy": propagation}
-    options |= {} if grace_period is None else {"gracePeriodSeconds": grace_period}
-    return options | ({"dryRun": ["All"]} if dry_run else {})
-
-
-def _preconditions(obj: Resource, if_unchanged: bool) -> Json:
-    wanted = {"uid": obj.metadata.uid} if obj.metadata.uid else {}
-    wanted |= {"resourceVersion": obj.metadata.resource_version} if if_unchanged else {}
-    return {"preconditions": wanted} if wanted else {}

@@ -1,10 +1,9 @@
 """Decodes the server's JSON into models. An object that does not fit its model does not affect the others."""
 
 import json
-import re
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Generic, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, NotRequired
 
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
@@ -50,27 +49,43 @@ class _List(TypedDict, Generic[R]):
     items: list[R]
 
 
-class _Version(TypedDict):
+class _Owner(TypedDict, total=False):
+    manager: str
+    operation: str
+    subresource: str
+
+
+class _WrittenMetadata(TypedDict):
     resourceVersion: str
+    managedFields: NotRequired[list[_Owner]]
 
 
-class _Versioned(TypedDict):
-    metadata: _Version
+class _Written(TypedDict):
+    metadata: _WrittenMetadata
 
 
-_find_versions = re.compile(rb'"resourceVersion":"([^"]*)"').findall
-_read_version = TypeAdapter(_Versioned).validator.validate_json
+class Receipt(NamedTuple):
+    """What matters in the answer to a write whose result is not needed."""
+
+    resource_version: str
+    status_appliers: list[str]
+    """The field managers that have applied parts of the status."""
 
 
-def version_in(body: bytes) -> str:
-    """Returns an object's resource version, without the cost of decoding the rest."""
-    if len(found := _find_versions(body)) == 1:  # Another field may have the same name.
-        return str(found[0].decode())
+_read_written = TypeAdapter(_Written).validator.validate_json
+
+
+def receipt_in(body: bytes) -> Receipt:
     try:
-        version: str = _read_version(body)["metadata"]["resourceVersion"]
+        metadata = _read_written(body)["metadata"]
     except ValidationError:
         raise TransportError(f"the answer is not an API server's: it starts with {body[:60]!r}") from None
-    return version
+    appliers = [
+        each.get("manager", "")
+        for each in metadata.get("managedFields", ())
+        if each.get("subresource") == "status" and each.get("operation") == "Apply"
+    ]
+    return Receipt(metadata["resourceVersion"], appliers)
 
 
 @cache

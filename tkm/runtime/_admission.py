@@ -14,7 +14,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from tkm.kube import Logger
-from tkm.kube.internal import Json, R, describe_invalid
+from tkm.kube.internal import Json, R, describe_invalid, read_leniently
 from tkm.runtime._conversion import ConversionWebhook
 from tkm.runtime._metrics import Metrics
 from tkm.runtime._own_certificate import OwnCertificate
@@ -31,7 +31,11 @@ class Denied(Exception):
 
 
 class Admission(Generic[R]):
-    """One request to admit an object."""
+    """One request to admit an object.
+
+    An object need not fit its model yet, since the handler may be about to correct `draft`. An invalid field then has
+    its value from the JSON, and reading a missing one raises AttributeError.
+    """
 
     def __init__(self, kind: type[R], request: Json) -> None:
         old = request.get("oldObject")
@@ -41,9 +45,9 @@ class Admission(Generic[R]):
         self.user: Json = request.get("userInfo", {})
         """The UserInfo of the user who made the request, with keys such as `username` and `groups`."""
         self.dry_run: bool = request.get("dryRun", False)
-        self.object: R = kind.model_validate(request.get("object") or old)
+        self.object: R = read_leniently(kind, request.get("object") or old or {})
         """The object that is about to be stored or, for a DELETE, the object that is about to be deleted."""
-        self.old_object: R | None = kind.model_validate(old) if old else None
+        self.old_object: R | None = read_leniently(kind, old) if old else None
         self.draft: Json = copy.deepcopy(request.get("object") or {})
         """The whole object as JSON, unknown fields included. A mutating webhook edits it."""
         self.warnings: list[str] = []
@@ -126,11 +130,10 @@ async def _decide(webhook: Webhook[Any], request: Json, metrics: Metrics) -> Jso
         return {"allowed": False, "status": {"code": code, "message": message}}
 
     try:
-        try:
-            admission = Admission(webhook.kind, request)
-        except ValidationError as error:
-            return refusal(400, describe_invalid(error))
+        admission = Admission(webhook.kind, request)
         await webhook.handler(admission)
+        if problem := _new_misfit(webhook.kind, admission.draft, request.get("oldObject")):
+            return refusal(400, problem)
         response: Json = {"allowed": True, "warnings": admission.warnings}
         if patch := list(json_patch(request.get("object") or {}, admission.draft)):
             response |= {
@@ -140,10 +143,37 @@ async def _decide(webhook: Webhook[Any], request: Json, metrics: Metrics) -> Jso
     except Denied as denial:
         return refusal(403, str(denial))
     except Exception as error:
+        if problem := _new_misfit(webhook.kind, request.get("object"), None):  # The handler is not to blame.
+            return refusal(400, problem)
         metrics.webhook_panics.inc()
         _log.exception("a webhook raised", webhook=webhook.path)
         return refusal(500, f"the webhook failed with {type(error).__name__}: see its log")
     return response
+
+
+def _new_misfit(kind: type[R], new: Json | None, old: Json | None) -> str | None:
+    """Describes why `new` does not fit the model, unless `old` had all of those faults too.
+
+    A stored object that a newer rule refuses must still be able to get a label, or to lose a finalizer.
+    """
+    if (error := _error_in(kind, new)) is None:
+        return None
+    earlier = _error_in(kind, old)
+    return None if earlier and _faults(error) <= _faults(earlier) else describe_invalid(error)
+
+
+def _error_in(kind: type[R], data: Json | None) -> ValidationError | None:
+    try:
+        if data:
+            kind.model_validate(data)
+    except ValidationError as error:
+        return error
+    return None
+
+
+def _faults(error: ValidationError) -> set[object]:
+    """The input of a missing field's error is its whole parent, whose other fields may well change."""
+    return {(each["loc"], each["type"], each["type"] == "missing" or repr(each["input"])) for each in error.errors()}
 
 
 def json_patch(old: Any, new: Any, path: str = "") -> Iterator[Json]:

@@ -25,6 +25,12 @@ class TerminalError(Exception):
     """Raised by a reconciler when retrying cannot help. The next change runs it again."""
 
 
+def checked(result: object) -> Requeue | None:
+    if result is None or isinstance(result, Requeue):
+        return result
+    raise TerminalError(f"a reconciler returns None or Requeue(after=...), not {result!r}")
+
+
 class Trigger:
     """Requests reconciles when something changes outside Kubernetes.
 
@@ -78,8 +84,9 @@ class Definition(Generic[R]):
 class Controller(Generic[R]):
     """Calls `reconcile` with the latest state of each object of `kind`, whenever the object may need work.
 
-    One object is never reconciled by two workers at once. If `reconcile` raises, it is retried with `backoff`. `scope`
-    limits which objects are watched, `when` filters their changes, and `timeout` limits each reconcile, in seconds.
+    One object is never reconciled by two workers at once, and what a reconcile writes to the object's status causes no
+    further reconcile. If `reconcile` raises, it is retried with `backoff`. `scope` limits which objects are watched,
+    `when` filters their changes, and `timeout` limits each reconcile, in seconds.
 
     `gone(key, ctx)` is called for an object that no longer exists, but a deletion can be missed, so use `finalizes` for
     cleanup that must happen. Only the replica that holds the manager's Lease runs the controller, unless `leader_only`
@@ -190,7 +197,8 @@ class Controller(Generic[R]):
     def finalizes(self, finalizer: str, cleanup: Reconciler[R]) -> Self:
         """Adds `finalizer` to each object, and calls `cleanup` instead of `reconcile` once the object is being deleted.
 
-        The finalizer is removed when `cleanup` returns None. `cleanup` may be called more than once.
+        The finalizer is removed when `cleanup` returns None. `cleanup` may be called more than once. If the scope has a
+        selector, each object also gets a label of that name, so that it is cleaned up even after it has left the scope.
         """
         if "/" not in finalizer:
             raise ValueError(f"the finalizer {finalizer!r} needs a domain, as in example.com/{finalizer}")

@@ -28,7 +28,7 @@ from tkm.runtime._metrics_server import Authorizer, MetricsServer, metrics_app
 from tkm.runtime._own_certificate import CertificateKeeper
 from tkm.runtime._own_writes import OwnWrites
 from tkm.runtime._probes import Check, probes_app
-from tkm.runtime._runner import Runner
+from tkm.runtime._runner import Runner, Shared
 from tkm.runtime._tasks import Stage
 from tkm.runtime._tracing import Tracing
 
@@ -150,14 +150,14 @@ class Manager:
         """Stops an informer that `add_informer` returned. Its store no longer changes."""
         if informer in self._informers.all():
             raise ValueError("only an informer from add_informer() can be removed, because others may be shared")
-        if task := self._temporary_informers.pop(informer, None):
-            task.cancel()
+        if self._caches and (task := self._temporary_informers.pop(informer, None)):
+            self._caches.cancel(task)
             self._metrics.informers.discard(informer)
 
     def _remove_temporary_informers(self) -> None:
-        self._caches = None
         for informer in list(self._temporary_informers):
             self.remove_informer(informer)
+        self._caches = None
 
     def add_health_check(self, name: str, check: Check) -> None:
         """Adds a check to /healthz. `check()` returns a description of the problem, or None if there is none."""
@@ -219,22 +219,16 @@ class Manager:
             finally:
                 await events.stop()
 
-        runners = [
-            (
-                Runner(
-                    each.internal,
-                    self.client,
-                    self._informers,
-                    self.recorder,
-                    self._metrics,
-                    self._fence_of(each),
-                    self._temporary_informers,
-                    self._tracing,
-                ),
-                each,
-            )
-            for each in self._controllers.values()
-        ]
+        shared = Shared(
+            self.client,
+            self._informers,
+            self._temporary_informers,
+            self.recorder,
+            self._metrics,
+            self._tracing,
+            self._controllers.keys(),
+        )
+        runners = [(Runner(each.internal, shared, self._fence_of(each)), each) for each in self._controllers.values()]
         # The stack stops the parts in reverse order. Probes and webhooks are served until the work has stopped,
         # and the lease is renewed until the work's Events are written too.
         async with AsyncExitStack() as stack:
@@ -323,7 +317,7 @@ class Manager:
 
     async def _fenced(self, task: Task) -> None:
         if self._election:
-            write_observer.set(OwnWrites("", (), self._election.fence))
+            write_observer.set(OwnWrites(self._election.fence))
         await task()
 
     def _count_requests(self, stack: AsyncExitStack) -> None:

@@ -1,16 +1,52 @@
-"""Keeps a reconcile from seeing a cache older than its own last write."""
+"""Keeps a reconcile from seeing a cache older than its own last write, and from being woken by that write."""
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from tkm.informers import Informer
+from tkm.informers import Change, Informer
 from tkm.kube import Key, Resource
+from tkm.kube.internal import StatusOwner
 
 Expectation = tuple[Informer[Any], Callable[[], bool]]
 
 _WAIT_SECONDS = 5.0
+_DELETED = "deleted"
+
+
+class Step(NamedTuple):
+    """An object's change from one resource version to the next."""
+
+    key: Key
+    before: str | None
+    after: str
+
+
+def step_of(change: Change[Any]) -> Step:
+    """The answer to a delete need not have a version, so the start of a deletion has none here."""
+    old, new = change.old, change.new
+    before = old.metadata.resource_version if old else None
+    if new is None or (new.metadata.deletion_timestamp and old and not old.metadata.deletion_timestamp):
+        return Step(change.key, before, _DELETED)
+    return Step(change.key, before, new.metadata.resource_version)
+
+
+@dataclass(slots=True)
+class Written:
+    """The writes of one reconcile."""
+
+    expectations: list[Expectation] = field(default_factory=list)
+    status_steps: list[Step] = field(default_factory=list)
+    """Its status writes that had a precondition. Only that proves that nobody else had a part in a step."""
+    versions: list[tuple[Key, str]] = field(default_factory=list)
+    """What each write returned. If a write changed nothing, that is someone else's version."""
+    backoff: float = 0
+    """If the reconcile failed, the seconds for which its writes must not cause another."""
+
+    def are_seen(self) -> bool:
+        return all(seen() for _, seen in self.expectations)
 
 
 class OwnWrites:
@@ -18,18 +54,19 @@ class OwnWrites:
 
     def __init__(
         self,
-        server: str,
-        informers: Iterable[Informer[Any]],
         fence: Callable[[], None],
+        server: str = "",
+        informers: Iterable[Informer[Any]] = (),
         temporary: Collection[Informer[Any]] = (),
+        status_owner: StatusOwner | None = None,
     ) -> None:
         """`temporary` is a live collection of the informers that come and go while the manager runs."""
-        self._server, self._fence, self._temporary = server, fence, temporary
+        self._server, self._fence, self._temporary, self.status_owner = server, fence, temporary, status_owner
         self._informers: dict[tuple[str, str], list[Informer[Any]]] = {}
         for informer in informers:
             resource_type = informer.kind.resource_type
             self._informers.setdefault((resource_type.group, resource_type.plural), []).append(informer)
-        self._expected: list[Expectation] = []
+        self._written = Written()
 
     def before_write(self) -> None:
         self._fence()
@@ -42,25 +79,32 @@ class OwnWrites:
         if server != self._server or self._temporary or any(key not in each.store for each in informers):
             self.wrote(server, stored())  # Only the result shows whether the object has entered an informer's scope.
         else:
-            self._expected += [(each, each.internal.expect_version(key, version)) for each in informers]
+            self._written.expectations += [(each, each.internal.expect_version(key, version)) for each in informers]
+            self._written.versions.append((key, version))
+
+    def wrote_status(self, server: str, obj: Resource, before: str, after: str) -> None:
+        if server == self._server and before != after:
+            self._written.status_steps.append(Step(obj.key, before, after))
 
     def deleted(self, server: str, obj: Resource) -> None:
         self._expect(server, obj, deleted=True)
 
-    def take(self) -> list[Expectation]:
-        expected, self._expected = self._expected, []
-        return expected
+    def take(self, backoff: float) -> Written:
+        written, self._written = self._written, Written()
+        written.backoff = backoff
+        return written
 
     def _expect(self, server: str, obj: Resource, deleted: bool) -> None:
         if server != self._server:
             return
+        self._written.versions.append((obj.key, _DELETED if deleted else obj.metadata.resource_version))
         for informer in self._informers_of(obj):
             if (seen := informer.internal.expect(obj, deleted)) is not None:
-                self._expected.append((informer, seen))
+                self._written.expectations.append((informer, seen))
         for informer in self._temporary:
             is_same_kind = str(informer.kind.resource_type) == str(obj.resource_type)
             if is_same_kind and (seen := informer.internal.expect(obj, deleted)) is not None:
-                self._expected.append((informer, partial(self._is_seen_or_removed, informer, seen)))
+                self._written.expectations.append((informer, partial(self._is_seen_or_removed, informer, seen)))
 
     def _informers_of(self, obj: Resource) -> list[Informer[Any]]:
         resource_type = obj.resource_type
@@ -74,33 +118,29 @@ class UnseenWrites:
     """For each key, the writes of its last reconcile that may not be in the cache yet."""
 
     def __init__(self) -> None:
-        self._by_key: dict[Key, list[Expectation]] = {}
+        self._by_key: dict[Key, Written] = {}
+        self.of = self._by_key.get
         self._sweep_at = 256
 
-    def __contains__(self, key: Key) -> bool:
-        return key in self._by_key
-
-    def add(self, key: Key, expectations: list[Expectation]) -> None:
-        if not expectations:
+    def add(self, key: Key, written: Written) -> None:
+        if not written.expectations:
+            self._by_key.pop(key, None)
             return
-        self._by_key[key] = expectations
         if len(self._by_key) >= self._sweep_at:  # Without a sweep, keys that are never reconciled again would pile up.
-            self._by_key = {key: each for key, each in self._by_key.items() if not _all_seen(each)}
+            for seen in [key for key, each in self._by_key.items() if each.are_seen()]:
+                del self._by_key[seen]
             self._sweep_at = 2 * len(self._by_key) + 256
+        self._by_key[key] = written
+
+    def are_seen(self, key: Key) -> bool:
+        return (written := self._by_key.get(key)) is None or written.are_seen()
 
     async def wait_for(self, key: Key) -> bool:
         """Waits for the key's writes to reach the cache. Returns False on a timeout, so that the worker can move on."""
-        expectations = self._by_key[key]
-        if not _all_seen(expectations):
-            try:
-                async with asyncio.timeout(_WAIT_SECONDS):
-                    for informer, seen in expectations:
-                        await informer.internal.until(seen)
-            except TimeoutError:
-                return False
-        self._by_key.pop(key, None)
+        try:
+            async with asyncio.timeout(_WAIT_SECONDS):
+                for informer, seen in self._by_key[key].expectations:
+                    await informer.internal.until(seen)
+        except TimeoutError:
+            return False
         return True
-
-
-def _all_seen(expectations: list[Expectation]) -> bool:
-    return all(seen() for _, seen in expectations)

@@ -12,6 +12,8 @@ from tkm.runtime._metrics import QueueMetrics
 K = TypeVar("K", bound=Hashable)
 
 REPLAY_PRIORITY = -100
+_MOST_OVERTAKERS = 3
+"""After this many keys have overtaken those of the lowest priority, one of those goes next, so that none starves."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,12 @@ class WorkQueue(Generic[K]):
         self._added_while_held: dict[K, int] = {}
         self._failures: dict[K, int] = {}
         self._getters: deque[asyncio.Future[None]] = deque()
-        self._shut_down = False
+        self._overtakers = 0
+        self.is_shut_down = False
 
     def add(self, key: K, *, after: float = 0, priority: int = 0) -> None:
         """Queues the key. If it is already queued, it keeps the earlier time and the higher priority."""
-        if self._shut_down:
+        if self.is_shut_down:
             return
         if key in self._delayed:
             due, earlier_priority, timer = self._delayed.pop(key)
@@ -73,9 +76,15 @@ class WorkQueue(Generic[K]):
             else:
                 self._make_ready(key, priority)
 
-    def retry(self, key: K, priority: int) -> None:
+    def retry(self, key: K, priority: int) -> float:
+        """Counts a failure, and queues the key after its backoff, which it returns."""
+        self.add(key, after=(backoff := self.count_failure(key)), priority=priority)
+        return backoff
+
+    def count_failure(self, key: K) -> float:
+        """Returns the key's backoff in seconds."""
         failures = self._failures[key] = self._failures.get(key, 0) + 1
-        self.add(key, after=self._backoff.after(failures), priority=priority)
+        return self._backoff.after(failures)
 
     def failures_of(self, key: K) -> int:
         return self._failures.get(key, 0)
@@ -85,7 +94,7 @@ class WorkQueue(Generic[K]):
 
     async def get(self) -> tuple[K, int]:
         """Waits for the next key, and returns it with its priority. The caller holds the key until it calls `done`."""
-        while not self._ready and not self._shut_down:
+        while not self._ready and not self.is_shut_down:
             getter = self._loop.create_future()
             self._getters.append(getter)
             try:
@@ -93,9 +102,9 @@ class WorkQueue(Generic[K]):
             except asyncio.CancelledError:
                 self._wake_one()  # This getter may have been woken for a key, so wake another in its place.
                 raise
-        if self._shut_down:
+        if self.is_shut_down:
             raise QueueShutDown
-        priority = max(priority for priority, keys in self._by_priority.items() if keys)
+        priority = self._next_priority()
         key, ready_since = self._by_priority[priority].popitem(last=False)
         del self._ready[key]
         now = self._held[key] = time.monotonic()
@@ -109,7 +118,7 @@ class WorkQueue(Generic[K]):
 
     def shut_down(self) -> None:
         """Stops accepting and handing out keys. Workers may still finish the keys that they hold."""
-        self._shut_down = True
+        self.is_shut_down = True
         while self._delayed:
             self._delayed.popitem()[1][2].cancel()
         while self._getters:
@@ -120,6 +129,14 @@ class WorkQueue(Generic[K]):
 
     def held_since(self) -> list[float]:
         return list(self._held.values())
+
+    def _next_priority(self) -> int:
+        waiting = [priority for priority, keys in self._by_priority.items() if keys]
+        if len(waiting) == 1 or self._overtakers >= _MOST_OVERTAKERS:
+            self._overtakers = 0
+            return min(waiting)
+        self._overtakers += 1
+        return max(waiting)
 
     def _come_due(self, key: K) -> None:
         self.add(key, priority=self._delayed.pop(key)[1])

@@ -47,6 +47,8 @@ from tkm.pods.helper import Helper
 from tkm.runtime import Context, Controller, Requeue, changed
 
 _WORKLOAD_NOT_FOUND = "WorkloadNotFound"
+_NEXT_STEP = Requeue(after=0)
+"""Each step starts from the stored status, so that an operator that restarts in between takes the same one."""
 _POLL = Requeue(after=3)
 _POLL_WORKLOAD = Requeue(after=10)
 """Few workloads have a build, so reading those costs less than watching all."""
@@ -62,13 +64,13 @@ class BuildReconciler:
     async def reconcile(self, build: Build, ctx: Context) -> Requeue | None:
         present, obstacle = await _present_template(build, ctx)
         if first_status := next_run(build, present):
-            await ctx.apply_status(build, first_status)  # The write causes the reconcile that starts the run.
-            return None
+            await ctx.apply_status(build, first_status)
+            return _NEXT_STEP
         assert build.status is not None
         if (asked := build.metadata.annotations.get(RETRY_ANNOTATION)) != build.status.last_retry:
             # There is nothing to retry now, and the request must not apply to a later failure.
             await ctx.apply_status(build, build.status.model_copy(update={"last_retry": asked}))
-            return None
+            return _NEXT_STEP
         await _delete_unneeded_jobs(build, build.status, ctx)
         if build.status.finished_at or build.metadata.deletion_timestamp:
             if obstacle and obstacle.reason != _WORKLOAD_NOT_FOUND:
@@ -81,7 +83,7 @@ class BuildReconciler:
     async def _continue(
         self, build: Build, status: BuildStatus, obstacle: JobProgress | None, ctx: Context
     ) -> Requeue | None:
-        needs_polling = False
+        before, needs_polling = status, False
         try:
             if obstacle and status.template is None:
                 status = status_before_targets(build, obstacle)
@@ -95,6 +97,8 @@ class BuildReconciler:
             ctx.event(build, succeeded.reason, succeeded.message, warning=not succeeded.holds)
             if succeeded.holds and (caveats := caveats_of(status.targets)):
                 ctx.event(build, "ProofIncomplete", caveats, warning=True)
+        if status.to_json() != before.to_json():
+            return _NEXT_STEP
         return _POLL if needs_polling else None
 
     async def _advance(self, build: Build, status: BuildStatus, ctx: Context) -> tuple[BuildStatus, bool]:
