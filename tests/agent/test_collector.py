@@ -6,8 +6,11 @@ import os
 import random
 import resource
 import shutil
+import sys
+import time
 
 import pytest
+from prometheus_client import CollectorRegistry
 
 from harness import vllm_caches
 from harness.workloads import killable_compiler
@@ -15,12 +18,16 @@ from tests.caches.test_integrity import load_every_file
 from tkm.agent.learning import collector as collecting
 from tkm.agent.learning.collector import Collector
 from tkm.agent.learning.places import Place
+from tkm.agent.learning.spool import Spool, Teacher
+from tkm.agent.learning.teaching import Lesson, Teaching
+from tkm.agent.metrics import AgentMetrics
 from tkm.agent.volumes.hits import seconds_saved
-from tkm.api.hub import MAX_ENTRY_BYTES
+from tkm.api.hub import MAX_ENTRY_BYTES, Partition, Source
 from tkm.caches.kind import Work
 from tkm.caches.kinds import KINDS, CacheTable
 from tkm.caches.learnable import SNAPSHOT, Layout
 from tkm.caches.relocate import relocated_files
+from tkm.caches.targets import cpu_target
 
 
 def collector_of(tree, root, since_ns=0):
@@ -204,3 +211,22 @@ def test_entries_with_more_files_than_the_process_may_open_are_all_taken_and_for
     for file in root.iterdir():
         file.unlink()
     assert (collect(collector, tmp_path / "learned", has_ended=True), collector._seen) == ({}, {})
+
+
+def test_a_librarys_build_is_timed_from_its_source_even_if_that_was_copied_earlier(tmp_path):
+    stem, now = tmp_path / "volume/ab" / f"c{'a' * 51}.main", time.time()
+    place = collector_of("inductor", tmp_path / "volume").place
+    teaching = Teaching(spool := Spool(tmp_path / "spool"), [place], AgentMetrics(CollectorRegistry()))
+    partition = Partition(tree="inductor", target=cpu_target("amd64"), environment="0" * 16, scope="workload")
+    source = Source(workload="0" * 16, expected_for="0" * 16, env="CACHE", pod="pod", image="image", location="/")
+    lesson = Lesson(
+        Teacher(pod="pod", service_account="default", id="uid/main"), {(place, "workload"): (partition, source)}, {}
+    )
+
+    stem.parent.mkdir(parents=True)
+    for suffix, at in ((".cpp", now - 7), (".so", now)):
+        os.utime(shutil.copy(sys.executable, f"{stem}{suffix}"), (at, at))
+        teaching.collect(True, MAX_ENTRY_BYTES, lambda: True)
+        teaching.spool_proved(float("inf"), lesson)
+
+    assert sorted(each.seconds for batch in spool.batches.values() for each in batch.origins.values()) == [0, 7]

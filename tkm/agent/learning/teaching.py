@@ -17,7 +17,7 @@ from tkm.agent.learning.spool import Spool, Spooled, Teacher
 from tkm.agent.metrics import AgentMetrics
 from tkm.api.hub import Partition, Source
 from tkm.api.report import NotLearned
-from tkm.caches.costs import Timeline, compiled_during, graph_seconds, interval_of, is_part_of_a_graph
+from tkm.caches.costs import Interval, Timeline, compiled_during, graph_seconds, interval_of, is_part_of_a_graph
 from tkm.caches.learnable import WORKLOAD_SCOPES, Scope
 from tkm.caches.origins import Origin
 from tkm.caches.triton import best_timing, is_group
@@ -37,11 +37,25 @@ class Lesson(NamedTuple):
 class _Unproved:
     place: Place
     root: Path
+    build_times: Mapping[str, list[Interval]]
     entries: dict[str, Entry] = field(default_factory=dict)
 
 
 def _named(collector: Collector, key: str) -> NotLearned:
     return NotLearned(tree=collector.place.tree, entry=printable(key, 300), reason=collector.not_learned[key])
+
+
+def _build_times(place: Place, entry: Opened) -> list[Interval]:
+    """Looks into the pod's volume, because a library's source may be another entry, which was copied earlier."""
+    if any(is_group(os.path.basename(path)) for path in entry.statuses):
+        return []
+    works = {path: work for path in entry.statuses if (work := place.layout.kind.work_behind(path))}
+    built = (
+        compiled_during(place.view, place.in_volume(path), work)
+        for path, work in works.items()
+        if "module" in work.role
+    )
+    return sorted(filter(None, built))
 
 
 class Teaching:
@@ -93,12 +107,13 @@ class Teaching:
                 opened[place] = collector.open_finished(has_ended, max_bytes, postponed=held)
                 for entry in opened[place]:
                     stack.callback(entry.close)
+            build_times = {place: {each.key: _build_times(place, each) for each in opened[place]} for place in opened}
             if not is_there():
                 raise OSError("the kubelet removed the pod's volumes before the agent had looked at them a last time")
             for place, entries in ((place, entries) for place, entries in opened.items() if entries):
                 if not self._spool.has_room(sum(each.st_size for entry in entries for each in entry.statuses.values())):
                     raise OSError("the node's spool or its disk is full, so check that the hub is running")
-                self._unproved.append(copies := _Unproved(place, self._spool.new_scratch()))
+                self._unproved.append(copies := _Unproved(place, self._spool.new_scratch(), build_times[place]))
                 for entry in entries:
                     if copy := self._collectors[place].copy(entry, copies.root):
                         copies.entries[copy.key] = copy
@@ -148,10 +163,7 @@ class Teaching:
             works = {path: work for path in entry.files if (work := kind.work_behind(path))}
             # A model's layers share their graphs, and a graph's time includes that of its libraries.
             graphs = {graph_seconds(copies.root / path) for path, work in works.items() if work.role == "graph"}
-            modules = (
-                compiled_during(copies.root, path, work) for path, work in works.items() if "module" in work.role
-            )
-            seconds = sum(graphs) or sum(map(self._timeline.add, sorted(filter(None, modules))))
+            seconds = sum(graphs) or sum(map(self._timeline.add, copies.build_times[entry.key]))
         is_tuning = len(files) == 1 and files[0].endswith(".autotune.json")
         return Origin(
             pod=lesson.teacher.pod,
