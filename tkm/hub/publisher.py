@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tkm._common.errors import TkmError
@@ -72,7 +72,8 @@ class Publisher:
             has_news = listed and listed.hub == status.hub and not all(each.manifest for each in ready.values())
             if has_news and (wait := pacing.publications.take(min(self._nodes() / _NODES_PER_TOKEN, 1))):
                 return Requeue(after=wait)
-            room = self._room_for(learning, ready)
+            self._note_size(learning, ready.values())
+            room = min(self._room_for(learning.key), spec.max_bytes)
             await self._commit(store, ready, learning, room)
             status = _filled_in(status, store, spec, room)
             exported, wait = await self._exports.update(spec, store)
@@ -107,29 +108,25 @@ class Publisher:
         store.forget_old(bounds.expired_before)
         await store.commit(names)
         await store.place.clean_up(store.committed, room // 4 if self._stores.has_room() else 0)
-        self._room_for(learning, {each.content: each for each in store.stored})
+        self._note_size(learning, store.stored)
         store.problem = None
 
-    def _room_for(self, learning: Learning, records: Mapping[str, SegmentRecord]) -> int:
-        """Also records the cache's size, and has the caches looked at that must make room for it."""
-        trees = [record.tree for record in records.values()]
+    def _note_size(self, learning: Learning, records: Iterable[SegmentRecord]) -> None:
+        """Also has the caches looked at that must make room for this one."""
+        trees, namespace = [record.tree for record in records], learning.spec.cache.namespace or ""
         self._sizes[learning.key] = shares.Size(
-            learning.spec.cache.namespace or "",
-            sum(each.tree.size for each in trees),
-            sum(each.layers[0].size for each in trees),
+            namespace, sum(each.tree.size for each in trees), sum(each.layers[0].size for each in trees)
         )
-        disk = 1 << 60 if self._stores.registry else shutil.disk_usage(self._stores.root).total * _DISK_SHARE
-
-        def room(key: Key) -> int:
-            others = [size for other, size in self._sizes.items() if other != key]
-            return shares.room_for(self._sizes[key], others, self._namespace_bytes, disk)
-
         largest = {size.namespace: key for key, size in sorted(self._sizes.items(), key=lambda each: each[1].unpacked)}
         heaviest = max(largest.values(), key=lambda key: self._sizes[key].packed)
-        for key in {heaviest, largest[self._sizes[learning.key].namespace]} - {learning.key}:
-            if self._sizes[key].unpacked > room(key):
+        for key in {heaviest, largest[namespace]} - {learning.key}:
+            if self._sizes[key].unpacked > self._room_for(key):
                 self.changed.fire(key)
-        return min(room(learning.key), learning.spec.max_bytes)
+
+    def _room_for(self, key: Key) -> int:
+        disk = 1 << 60 if self._stores.registry else shutil.disk_usage(self._stores.root).total * _DISK_SHARE
+        others = [size for other, size in self._sizes.items() if other != key]
+        return shares.room_for(self._sizes[key], others, self._namespace_bytes, disk)
 
     async def _gone(self, key: Key, ctx: Context) -> None:
         self._pacing.pop(key, None)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tkm.agent.containers.description import Description
+from tkm.agent.volumes.record import Volume
 from tkm.kube import Client, KubeError, NotFound
 from tkm.pods.containers import gpu_count
 
@@ -29,6 +30,11 @@ async def gpus_of(client: Client, description: Description) -> int:
             if "gpu" in each["driver"] and used.get("request") in (None, each["request"].partition("/")[0])
         )
     return len(devices) + sum(gpu_count(dict(each)) for each in description.containers)
+
+
+def gpus_implied_by(volume: Volume, description: Description) -> int:
+    """A container that runs Triton's kernels uses a GPU, even if it has asked for none."""
+    return int(volume.attributes.get("tree") == "triton" and bool(description.host.gpus))
 
 
 async def _claim(client: Client, namespace: str, name: str | None) -> Mapping[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tkm.agent.containers.description import Description
+from tkm.agent.containers.gpu_count import gpus_implied_by
 from tkm.agent.learning.exchange import Exchange
 from tkm.agent.learning.places import places_in
 from tkm.agent.learning.services import Services
@@ -69,9 +70,8 @@ class Membership:
         """Changes the enrolment, and brings the volumes' records up to date."""
         self.enrolment = self.enrolment.model_copy(update=changes)
         for volume in self.volumes:
-            # A container that runs Triton's kernels uses a GPU, even if it has asked for none.
-            least = int(volume.attributes.get("tree") == "triton" and bool(self.description.host.gpus))
-            wanted = {"enrolment": self.enrolment, "teaches": self.teaches, "gpus": self.gpus or least}
+            gpus = self.gpus or gpus_implied_by(volume, self.description)
+            wanted = {"enrolment": self.enrolment, "teaches": self.teaches, "gpus": gpus}
             if any(getattr(volume, name) != value for name, value in wanted.items()):
                 await self.services.volumes.update(volume.volume_id, **wanted)
 

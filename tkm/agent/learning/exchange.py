@@ -71,7 +71,7 @@ class Exchange:
         try:
             await self._keep_up()
         finally:
-            self._forget_uploads(self.spool.directory)
+            self._services.puller.forget_uploads(self.spool.directory)
 
     async def _keep_up(self) -> None:
         failures = 0
@@ -103,7 +103,7 @@ class Exchange:
             self._hits.difference_update(some)
         for name, batch in list(self.spool.batches.items()):
             if (pause := await self._advance(name, batch, delivery)) is None:
-                self._forget_uploads(self.spool.files_of(name))
+                self._services.puller.forget_uploads(self.spool.files_of(name))
                 await asyncio.to_thread(self.spool.remove, name)
                 self._accepted_at.pop(name, None)
                 self._offer_again_at.pop(name, None)
@@ -112,10 +112,6 @@ class Exchange:
             else:
                 pauses.append(pause)
         return min(pauses)
-
-    def _forget_uploads(self, below: Path) -> None:
-        puller = self._services.puller
-        puller.uploaded = {key: each for key, each in puller.uploaded.items() if not each[0].is_relative_to(below)}
 
     def _change_holdings(self, **changes: object) -> None:
         self.spool.holdings = self.spool.holdings.model_copy(update=changes)
@@ -258,7 +254,7 @@ class Exchange:
             digest = await self._upload(
                 delivery, batch.partition, root := self.spool.files_of(name), paths, wanted, batch.source
             )
-            self._services.puller.uploaded[delivery.spec.cache.uid, digest] = root, paths
+            self._services.puller.note_upload(delivery.spec.cache.uid, digest, root, paths)
         if grant.elsewhere:
             self._offer_again_at[name] = time.monotonic() + GRANT_SECONDS
         else:

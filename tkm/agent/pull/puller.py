@@ -72,7 +72,7 @@ class Puller:
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(parallel))
         self._pulls: dict[Origin, asyncio.Task[None]] = {}
         self._failures: dict[Origin, _Failure] = {}
-        self.uploaded: dict[tuple[str, str], tuple[Path, Collection[str]]] = {}
+        self._uploaded: dict[tuple[str, str], tuple[Path, Collection[str]]] = {}
         """The directory and the files of each layer that this node has packed, by its cache's UID and its digest."""
 
     async def ensure(self, ref: TreeRef) -> StoredTree:
@@ -131,9 +131,16 @@ class Puller:
         present = None
         if base:
             present = Present(ref.base_keys[base.record.key], await self._store.link_files(base, directory))
-        elif own := self.uploaded.pop((ref.delivery.spec.cache.uid, ref.variant.layers[0].digest), None):
+        elif own := self._uploaded.pop((ref.delivery.spec.cache.uid, ref.variant.layers[0].digest), None):
             present = Present(1, await in_thread(link_files, *own, directory))
         return await fetcher.fetch(ref.variant, directory, open_to_all=True, present=present)
+
+    def note_upload(self, cache_uid: str, digest: str, directory: Path, paths: Collection[str]) -> None:
+        """A layer that this node has packed is not downloaded, for as long as its files are there to be linked."""
+        self._uploaded[cache_uid, digest] = directory, paths
+
+    def forget_uploads(self, below: Path) -> None:
+        self._uploaded = {key: each for key, each in self._uploaded.items() if not each[0].is_relative_to(below)}
 
     def _record_failure(self, ref: TreeRef, error: TkmError) -> None:
         self._metrics.pull_failures.labels(error.reason).inc()
