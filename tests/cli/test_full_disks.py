@@ -47,3 +47,13 @@ def test_the_full_disk_is_named_and_left_empty(disk, tmp_path):
     assert f"the disk of {disk}/cache is full" in in_target
     assert f"the disk of {disk}/image is full" in in_layout
     assert sorted(path.name for path in disk.rglob("*") if path.is_file()) == ["index.json", "oci-layout"]
+
+
+def test_a_full_disk_that_is_mounted_below_the_temporary_directory_is_named_itself(disk, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    (source / "large").write_bytes(os.urandom(5 << 20))
+    flags, above = (f"--opaque=data:DATA={source}", "--target=cuda:90"), {"TMPDIR": str(tmp_path)}
+    tkm("push", image := f"oci:{tmp_path}/image", *flags)
+
+    assert f"the disk of {disk}/cache is full" in tkm("pull", image, disk / "cache", status=1, env=above).stderr
+    assert f"the disk of {disk}/image is full" in tkm("push", f"oci:{disk}/image", *flags, status=1, env=above).stderr

@@ -47,13 +47,21 @@ def write_all(descriptor: int, content: bytes | memoryview) -> None:
 
 @contextlib.contextmanager
 def naming_full_disk(directory: Path) -> Iterator[None]:
-    """Makes a full disk's error name `directory`, where it would name no file or a temporary one below that."""
+    """Makes a full disk's error name `directory`, where it would name no file or a temporary one below that.
+
+    Another filesystem may be mounted below `directory`, and an error about that one is left as it is.
+    """
     try:
         yield
     except OSError as error:
-        if error.errno in DISK_FULL and Path(error.filename or directory).is_relative_to(directory):
+        path = Path(error.filename or directory)
+        if error.errno in DISK_FULL and path.is_relative_to(directory) and _device_of(path) == _device_of(directory):
             raise OSError(error.errno, error.strerror, str(directory)) from None
         raise
+
+
+def _device_of(path: Path) -> int:
+    return next(each for each in (path, *path.absolute().parents) if each.exists()).stat().st_dev
 
 
 def write_atomically(path: Path, content: bytes) -> None:
