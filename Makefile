@@ -9,7 +9,7 @@ IMAGE = $(or $(IMG),tkm:0.1.0)
 export IMG OVERLAY KUBECTL FORCE BASE_IMAGE BUILD_FLAGS
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test-unit test test-slow e2e bench chaos fuzz gpu-check serving-check generate lock build release docker-build docker-push install uninstall deploy undeploy build-installer
+.PHONY: help demo test-unit test test-slow test-pythons e2e bench chaos fuzz gpu-check serving-check generate lock build release docker-build docker-push install uninstall deploy undeploy build-installer
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
@@ -25,6 +25,9 @@ test: .venv/ready ## Run ruff, mypy, the import contracts and the tests; ARGS go
 
 test-slow: .venv/ready ## Run the slowest tests, which make test leaves out
 	@$(NOX) -s test-slow -- $(ARGS)
+
+test-pythons: .venv/ready ## Run the library's tests on each other version of Python that it supports
+	@$(NOX) -s test-pythons -- $(ARGS)
 
 e2e: .venv/ready $(if $(ARGS),,test-slow) ## Run test-slow, then install on two real nodes and test there; needs root
 	@$(NOX) -s e2e -- $(ARGS)

@@ -63,6 +63,11 @@ def test_slow(session):
     pytest(session, "slow", "--numprocesses=3")
 
 
+@nox.session(name="test-pythons")
+def test_pythons(session):
+    python(session, "-m", "harness.pythons", *session.posargs)
+
+
 @nox.session
 def demo(session):
     become("-m", "examples.demo", *session.posargs)

@@ -29,7 +29,8 @@ for _tag, _pattern in {
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
 _Loader.bool_values = {**_Loader.bool_values, "y": True, "n": False}
-_Loader.add_constructor("tag:yaml.org,2002:merge", _Loader.construct_yaml_str)  # It is text unless it is a key.
+# Only as a key does << merge two maps.
+_Loader.add_constructor("tag:yaml.org,2002:merge", lambda loader, node: loader.construct_scalar(node))
 
 
 def documents_in(text: str | bytes) -> Iterator[Any]:
