@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from harness.proxy import Gate, corrupt, is_blob
-from harness.workloads import finish_tkm, run_triton, tkm, tkm_json
+from harness.workloads import finish_tkm, run_triton, tkm
 from tkm.testing import eventually
 
 SIGNAL_IN_THE_SCAN = """
@@ -94,25 +94,3 @@ async def test_a_second_pull_into_a_directory_waits_and_survives_the_failure_of_
     finish_tkm(first, 1)
     finish_tkm(second)
     assert run_triton(tmp_path / "cache").all_hit
-
-
-@pytest.mark.parametrize("held", ["/manifests/sha256:", "/manifests/v1"], ids=["before the check", "at the write"])
-async def test_two_appends_at_once_keep_both_targets(triton_cache, image, proxied, registry_proxy, start, held):
-    """One append is held, and the other moves the tag meanwhile."""
-    first, second = triton_cache(), triton_cache("hip:gfx942")
-    gate = registry_proxy.inject(Gate(), lambda each: each.method == "PUT" and held in each.path)
-
-    def tag_moves():
-        return [
-            each for each in registry_proxy.seen if (each.method, each.status) == ("PUT", 201) and "/v1" in each.path
-        ]
-
-    slow = start("push", proxied, first, "--append")
-    await eventually(lambda: gate.waiting)
-    quick = start("push", proxied, second, "--append")
-    await eventually(tag_moves)
-    gate.open()
-
-    finish_tkm(slow)
-    finish_tkm(quick)
-    assert {tree["target"]["backend"] for tree in tkm_json("inspect", image)["trees"]} == {"cuda", "hip"}

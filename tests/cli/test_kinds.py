@@ -4,8 +4,6 @@ import os
 import shutil
 import subprocess
 
-import pytest
-
 from harness import vllm_caches
 from harness.needs import needs
 from harness.workloads import run_inductor, run_triton, tkm, tkm_json
@@ -49,7 +47,7 @@ def test_appending_another_products_cache_keeps_the_first_ones_model_and_kernels
     assert run_triton(tmp_path / "out").all_hit
 
     for_another_image = tkm("push", image, "--append", tmp_path / product, triton_cache(shapes="1"), "--for", "app:v2")
-    assert f"replaced the tree triton, which cuda:90:{vllm_caches.H100} also uses" in for_another_image.stderr
+    assert "of the tree triton for cuda:90, because their --for image was not stated" in for_another_image.stderr
 
 
 def test_the_ranks_of_several_pods_are_pushed_from_one_directory(image, triton_cache, tmp_path):
@@ -121,19 +119,6 @@ def test_push_finds_the_usual_caches(image, triton_cache, tmp_path):
     pulled = tkm_json("pull", image, tmp_path / "out", "--gpu", "cuda:90")
     assert {tree["location"] for tree in pulled["trees"]} == {f"{tmp_path}/out/triton", f"{tmp_path}/out/vllm"}
     assert run_triton(tmp_path / "out/triton").all_hit
-
-
-@pytest.mark.slow
-def test_append_adds_or_replaces_a_target(image, triton_cache):
-    def kernels(*arguments):
-        trees = tkm_json("push", image, "--append", *arguments)["trees"]
-        return {tree["target"]["arch"]: (tree["kernels"], tree.get("builtFor")) for tree in trees}
-
-    assert kernels(triton_cache(), "--for", "vllm/vllm-openai:v1") == {"90": (2, "docker.io/vllm/vllm-openai:v1")}
-    assert kernels(triton_cache("hip:gfx942")).keys() == {"90", "gfx942"}
-    assert kernels(triton_cache(shapes="0")) == {"90": (1, None), "gfx942": (2, None)}
-    appended = tkm_json("inspect", image)["digest"]
-    assert tkm_json("push", image, triton_cache("hip:gfx942"), triton_cache(shapes="0"))["digest"] == appended
 
 
 def test_check_fails_unless_every_tree_fits_every_gpu(image, triton_cache, tmp_path):

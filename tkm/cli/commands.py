@@ -83,7 +83,7 @@ def tkm() -> None:
     default=True,
     help="Record how long the kernels took. Without it, hits save no seconds, but equal kernels give one digest.",
 )
-@click.option("--append", is_flag=True, help="Keep the other trees and targets that REF already holds.")
+@click.option("--append", is_flag=True, help="Add to what REF already holds, instead of replacing it.")
 @click.option(
     "--base", metavar="REF", help="Reuse the layers of this earlier image, so that nodes fetch only what has changed."
 )

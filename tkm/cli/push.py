@@ -16,15 +16,16 @@ from tkm.cli import output
 from tkm.cli.inspect import show_image
 from tkm.cli.keys import private_key
 from tkm.cli.session import BadUsage, Session, check_order
-from tkm.images.append import append as append_to_tag
+from tkm.images import native
+from tkm.images.append import Append, tagged_image
 from tkm.images.contents import bound_path, members_of, summarise
 from tkm.images.delta import Base
-from tkm.images.describe import describe
+from tkm.images.describe import describe, image_manifests
 from tkm.images.fetch import Fetcher
 from tkm.images.mcv_write import push_mcv
 from tkm.images.model import TREE_NAME, VARIABLE_NAME, Image
-from tkm.images.push import Packing, push_index, push_trees, trees_in
-from tkm.oci.errors import ImageNotFound
+from tkm.images.push import Packing, push_index, push_trees, replaces, trees_in
+from tkm.oci.errors import AccessDenied, BadImage, ImageNotFound, RegistryRefused
 from tkm.oci.manifests import RawManifest
 from tkm.oci.reference import parse_reference
 from tkm.oci.repository import Repository
@@ -77,6 +78,7 @@ async def run(
         if signer:
             await sign(repository, root, signer)  # This comes first, so the tag never points at an unsigned image.
 
+    notes: list[str] = []
     await repository.check_push()  # Packing can take minutes, so a wrong address or login must fail before it.
     earlier = await _base(session, base) if base is not None else None
     with output.progress("Pushing", total) as progress:
@@ -84,15 +86,16 @@ async def run(
         if format == "mcv":
             root, variants = await push_mcv(repository, trees, packing)
         elif append:
-            packed, accept = await push_trees(repository, trees, packing), partial(_check_signed, repository, signer)
-            root = await append_to_tag(repository, packed, accept, sign_if_asked, replaced := list[str]())
-            output.warn(dict.fromkeys(replaced))
+            appending = Append(repository, partial(_check_signed, repository, signer, notes), sign_if_asked, notes)
+            root = await appending.add(await push_trees(repository, trees, packing))
         else:
             root = await push_index(repository, await push_trees(repository, trees, packing))
+    image = Image(root.digest, tuple(variants)) if format == "mcv" else await describe(Fetcher(repository), root)
     if not append:
         await sign_if_asked(root)
+        notes += await _losses(repository, image)
         await repository.put_manifest(root, reference.version)
-    image = Image(root.digest, tuple(variants)) if format == "mcv" else await describe(Fetcher(repository), root)
+    output.warn(dict.fromkeys(notes))
     show_image(session, reference, image)
 
 
@@ -107,7 +110,27 @@ async def _base(session: Session, ref: str) -> Base | None:
     return Base(repository, await trees_in(repository, root))
 
 
-async def _check_signed(repository: Repository, signer: PrivateKey | None, existing: RawManifest) -> None:
+async def _losses(repository: Repository, new: Image) -> list[str]:
+    """Names what the tag has now and `new` lacks. A credential that may only push cannot find that out."""
+    try:
+        if (root := await tagged_image(repository)) is None:
+            return []
+        manifests = filter(native.is_native, await image_manifests(repository, root))
+        old = [variant for manifest in manifests for variant in native.variants_of(manifest)]
+    except (AccessDenied, BadImage, RegistryRefused):
+        return []
+    gone = (each for each in old if not any(replaces(variant, each) for variant in new.variants))
+    if not (lost := ", ".join(f"{each.tree.name} for {each.target}" for each in gone)):
+        return []
+    earlier = repository.reference.at(root.digest)
+    return [
+        f"{repository.reference} no longer has {lost}, which --append would have kept. The earlier image is {earlier}"
+    ]
+
+
+async def _check_signed(
+    repository: Repository, signer: PrivateKey | None, notes: list[str], existing: RawManifest
+) -> None:
     """The new signature will cover the existing trees too, so they must already be signed with the same key."""
     if signer:
         try:
@@ -118,7 +141,7 @@ async def _check_signed(repository: Repository, signer: PrivateKey | None, exist
                 error.reason, f"will not sign trees that this key has not signed before; {advice}. {error}"
             ) from None
     elif (await find_signatures(repository, existing.digest)).signatures:
-        output.warn([f"{repository.reference} was signed, and the result is not: sign it again"])
+        notes.append(f"{repository.reference} was signed, and the result is not: sign it again")
 
 
 def _sources(

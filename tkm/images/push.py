@@ -1,7 +1,7 @@
 """Packs local caches into an image in TKM's format."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tkm._common.scratch import scratch_directory
@@ -13,6 +13,7 @@ from tkm.images import native
 from tkm.images.contents import kernel_milliseconds, members_of, summarise
 from tkm.images.delta import MOST_LAYERS, Base, NoDelta, layers_over
 from tkm.images.describe import NotACache, image_manifests
+from tkm.images.model import Variant
 from tkm.images.native import PackedTree
 from tkm.oci.compression import zstd_compressing
 from tkm.oci.errors import LimitExceeded
@@ -42,7 +43,9 @@ async def push_trees(repository: Repository, trees: Sequence[LocalTree], packing
     return [await _push_tree(repository, local, packing, most_layers) for local in trees]
 
 
-async def push_index(repository: Repository, trees: Sequence[PackedTree]) -> RawManifest:
+async def push_index(
+    repository: Repository, trees: Sequence[PackedTree], annotations: Mapping[str, str] = {}
+) -> RawManifest:
     """Pushes the index by digest. The caller moves the tag last, so a failed push leaves the tag unchanged."""
     by_target: dict[Target, list[PackedTree]] = defaultdict(list)
     for tree in trees:
@@ -58,7 +61,7 @@ async def push_index(repository: Repository, trees: Sequence[PackedTree]) -> Raw
         await repository.put_blob(manifest.parsed.config, config)
         await repository.put_manifest(manifest)
         manifests.append(manifest)
-    index = native.build_index(manifests)
+    index = native.build_index(manifests, annotations)
     await repository.put_manifest(index)
     return index
 
@@ -75,7 +78,7 @@ async def trees_in(repository: Repository, root: RawManifest) -> list[PackedTree
     return trees
 
 
-def replaces(new: PackedTree, old: PackedTree) -> bool:
+def replaces(new: PackedTree | Variant, old: PackedTree | Variant) -> bool:
     """A new tree replaces an old one with the same name and GPU, unless the two are for different CPUs."""
     cpus = {new.target.cpu_arch, old.target.cpu_arch} - {None}
     gpus = {str(replace(each.target, family=None)) for each in (new, old)}

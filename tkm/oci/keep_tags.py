@@ -2,10 +2,10 @@
 
 import contextlib
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from tkm.oci.errors import ImageNotFound, RegistryRefused
-from tkm.oci.manifests import CONFIG, MANIFEST, Descriptor, Manifest, canonical_json
+from tkm.oci.manifests import CONFIG, MANIFEST, Descriptor, Manifest, RawManifest, canonical_json
 from tkm.oci.registry import RegistryRepository
 
 
@@ -26,17 +26,28 @@ class KeepTags:
         except ImageNotFound:
             is_tagged = False
         if not is_tagged:
-            await self._repository.put_manifest(await self._repository.manifest(digest), self._prefix + name)
+            await self.put(name, await self._repository.manifest(digest))
+
+    async def put(self, name: str, manifest: RawManifest) -> None:
+        await self._repository.put_manifest(manifest, self._prefix + name)
+
+    async def get(self, name: str) -> RawManifest:
+        return await self._repository.manifest(self._prefix + name)
+
+    async def names(self) -> list[str]:
+        return [tag.removeprefix(self._prefix) for tag in await self._repository.tags() if tag.startswith(self._prefix)]
 
     async def remove_all_but(self, names: Collection[str] = ()) -> list[str]:
-        """Removes the owner's other tags. Returns a message for each one that the registry would not remove."""
+        return await self.remove(name for name in await self.names() if name not in names)
+
+    async def remove(self, names: Iterable[str]) -> list[str]:
+        """Returns a message for each tag that the registry would not remove."""
         problems = []
-        for tag in await self._repository.tags():
-            if tag.startswith(self._prefix) and tag.removeprefix(self._prefix) not in names:
-                try:
-                    await self._remove(tag)
-                except (RegistryRefused, ImageNotFound) as error:
-                    problems.append(f"the tag {tag} is no longer needed, and could not be removed: {error}")
+        for tag in (self._prefix + name for name in names):
+            try:
+                await self._remove(tag)
+            except (RegistryRefused, ImageNotFound) as error:
+                problems.append(f"the tag {tag} is no longer needed, and could not be removed: {error}")
         return problems
 
     async def _remove(self, tag: str) -> None:
