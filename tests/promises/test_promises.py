@@ -15,10 +15,10 @@ from harness.hub_store import checked_layer, opened_store
 from harness.surface import surface
 from harness.workloads import tkm, tkm_json
 from tkm import api
-from tkm._errors import TkmError
+from tkm._common.errors import TkmError
 from tkm.agent.learning.spool import Spool
-from tkm.agent.store import Store
-from tkm.agent.volume_files import VolumeFiles
+from tkm.agent.store.store import TreeStore
+from tkm.agent.volumes.files import VolumeFiles
 from tkm.api.hub import Upload
 from tkm.hub.compaction import Bounds, plan
 from tkm.oci.manifests import digest_of
@@ -88,7 +88,7 @@ async def test_a_store_of_version_1_serves_with_no_registry_and_no_api_server(ho
 def test_a_store_of_a_later_version_is_left_as_it_is(store):
     (store / "format").write_text("99\n")
     before = sorted(store.rglob("*"))
-    with pytest.raises(TkmError, match="run a newer agent"), Store(store).opened():
+    with pytest.raises(TkmError, match="run a newer agent"), TreeStore(store).opened():
         pass
     assert sorted(store.rglob("*")) == before
 
