@@ -225,3 +225,14 @@ async def test_a_webhook_that_fails_open_passes_what_its_bug_cannot_handle():
     assert (await _decide(webhook, request, metrics))["allowed"]
     request["object"]["metadata"]["name"] = "denied"
     assert not (await _decide(webhook, request, metrics))["allowed"]
+
+
+@pytest.mark.parametrize(("labels", "is_allowed"), [({}, True), ({"new": "label"}, False)])
+async def test_a_finalizer_can_go_although_the_handler_reads_a_field_that_the_object_lacks(labels, is_allowed):
+    async def read_colour(request):
+        request.object.spec.colour.lower()
+
+    old = {"metadata": {"name": "a", "labels": {}, "finalizers": ["a.io/b"]}, "spec": {"size": 1}}
+    request = {"operation": "UPDATE", "oldObject": old, "object": old | {"metadata": {"name": "a", "labels": labels}}}
+    answer = await _decide(Webhook("/", Sized, read_colour), request, metrics_in(CollectorRegistry()))
+    assert answer["allowed"] == is_allowed

@@ -170,3 +170,23 @@ async def test_of_two_shards_with_one_finalizer_only_the_last_that_had_an_object
         await widgets.delete("a")
         await eventually(widgets.are_gone)
     assert (cleanups["one"], set(cleanups["two"])) == ([], {"a"})
+
+
+async def test_a_cleanup_outside_the_scope_is_not_woken_by_its_own_status(widgets, manage):
+    async def cleanup(widget, ctx):
+        runs.append(widget.metadata.name)
+        await ctx.apply_status(widget, WidgetStatus(note=f"step {len(runs)}"))
+        return Requeue(after=3600) if widget.metadata.name == "a" else None
+
+    async def leave_and_delete(name):
+        await widgets.put(name, {"shard": "one"})
+        await eventually(lambda: name in seen)
+        await widgets.put(name)
+        await widgets.delete(name)
+        await eventually(lambda: name in runs)
+
+    seen, runs = Recording(), []
+    async with manage(shard(widgets, "one", seen, cleanup)):
+        for name in "abcd":
+            await leave_and_delete(name)
+    assert runs.count("a") <= 3  # Each watch may report the departure or the deletion.

@@ -9,7 +9,7 @@ from harness.proxy import reply
 from harness.widgets import ConfigMap, Widget, WidgetStatus
 from tkm.informers import Scope
 from tkm.kube import Condition, Key, ObjectMeta
-from tkm.runtime import Backoff, Controller, Manager, Predicate, Requeue, TerminalError, _sources
+from tkm.runtime import Backoff, Controller, Manager, Predicate, Requeue, TerminalError, _sources, generation_changed
 from tkm.testing import eventually, running
 
 
@@ -74,6 +74,11 @@ async def patch_status(widget, ctx, note):
     await ctx.client.patch(widget, {"status": {"note": note}}, subresource="status")
 
 
+async def patch_status_twice(widget, ctx, note):
+    for each in ("working", note):
+        await patch_status(widget, ctx, each)
+
+
 async def annotate(widget, ctx, note):
     await ctx.client.patch(widget, {"metadata": {"annotations": {"note": note}}})
 
@@ -128,7 +133,7 @@ async def test_the_backoff_holds_whatever_a_failing_reconcile_writes(widgets, sc
         await eventually(lambda: runs[-1].spec.size == 1)
 
 
-@pytest.mark.parametrize("write", [apply_status, patch_status])
+@pytest.mark.parametrize("write", [apply_status, patch_status, patch_status_twice])
 async def test_its_own_status_write_does_not_wake_a_controller_but_anothers_does(widgets, scope, manage, marker, write):
     runs = []
 
@@ -170,32 +175,111 @@ async def test_an_edit_just_before_its_own_write_is_not_taken_for_that_write(
         await eventually(lambda: sizes[-1:] == [1])
 
 
-def setting(condition, **status):
+def setting(condition, scope, **options):
     async def reconcile(widget, ctx):
-        await ctx.apply_status(widget, WidgetStatus(conditions=(Condition.of(condition, True, "Fine"),), **status))
+        await ctx.apply_status(widget, with_condition(condition))
 
-    return lambda scope: Controller(Widget, reconcile, name=condition.lower(), scope=scope)
+    return Controller(Widget, reconcile, name=condition.lower(), scope=scope, **options)
 
 
-async def test_each_controller_keeps_its_own_condition_and_none_is_left_by_one_that_is_gone(widgets, scope, manage):
-    async def status_is(conditions, note=None):
-        status = (await widgets.get("a")).status
-        return status and ({each.type for each in status.conditions}, status.note) == (set(conditions), note)
+def with_condition(type, message=""):
+    return WidgetStatus(conditions=(Condition.of(type, True, "Fine", message),))
 
-    await widgets.put("a")
-    async with manage(setting("A", note="old")(scope)):
-        await eventually(lambda: status_is("A", "old"))
-    async with manage(setting("A")(scope), setting("B")(scope), setting("C")(scope)) as manager:
-        await eventually(lambda: status_is("ABC"))
-        await eventually(lambda: not manager.count("controller_runtime_active_workers"))
+
+async def has_conditions(widgets, types):
+    status = (await widgets.get("a")).status
+    return status and {each.type for each in status.conditions} == set(types)
+
+
+async def test_controllers_tasks_and_managers_of_one_program_each_keep_their_condition(widgets, scope, manage, proxied):
+    async def task():
+        await proxied.apply_status(widget, with_condition("T"))
+
+    widget, other = await widgets.put("a"), Manager(proxied, [setting("C", scope)])
+    other.add_task(task)
+    async with manage(setting("A", scope), setting("B", scope)) as manager, running(other):
+        await eventually(lambda: has_conditions(widgets, "ABCT"))
         settled = manager.count("controller_runtime_reconcile_total")
         await widgets.put("a", size=1)
-        await eventually(lambda: manager.count("controller_runtime_reconcile_total") >= settled + 3)
-        assert await status_is("ABC")
-    async with manage(setting("A")(scope), setting("D")(scope)):
-        await eventually(lambda: status_is("AD"))
-    async with manage(setting("E")(scope)):
-        await eventually(lambda: status_is("E"))
+        await eventually(lambda: manager.count("controller_runtime_reconcile_total") >= settled + 2)
+        assert await has_conditions(widgets, "ABCT")
+
+
+@pytest.mark.parametrize("earlier", ["A", "Old"])
+async def test_what_was_applied_under_the_plain_name_stays_only_if_a_controller_wants_it(
+    widgets, scope, manage, proxied, earlier
+):
+    await proxied.apply_status(await widgets.put("a"), with_condition(earlier))
+    async with manage(*(setting(each, scope, when=generation_changed) for each in "AB")):
+        await eventually(lambda: has_conditions(widgets, "AB"))
+        await eventually(lambda: has_appliers(widgets, {"proxied/a", "proxied/b"}))
+        assert await has_conditions(widgets, "AB")
+
+
+async def has_appliers(widgets, names):
+    stored = await widgets.client.request("GET", Widget.resource_type.path("a", widgets.namespace))
+    return {each["manager"] for each in stored["metadata"]["managedFields"] if each.get("subresource")} == names
+
+
+async def test_two_controllers_that_fail_do_not_keep_waking_each_other(widgets, scope, manage, marker):
+    runs = []
+
+    def failing(name):
+        async def reconcile(widget, ctx):
+            runs.append(name)
+            await ctx.apply_status(widget, with_condition(name, f"failure {len(runs)}"))
+            raise ValueError
+
+        return Controller(Widget, marker.before(reconcile), name=name, scope=scope, backoff=Backoff(3600, 3600))
+
+    await widgets.put("a")
+    async with manage(failing("a"), failing("b")):
+        await eventually(lambda: has_conditions(widgets, "ab"))
+        for _ in range(5):
+            await marker.passed()
+    assert len(runs) <= 5
+
+
+@pytest.mark.parametrize("change", ["spec", "deletion"])
+async def test_a_users_change_during_a_failing_reconcile_does_not_wait_for_the_backoff(widgets, scope, manage, change):
+    async def reconcile(widget, ctx):
+        if not runs:
+            await (widgets.put("a", size=1) if change == "spec" else asyncio.sleep(0))
+        runs.append(widget.spec.size)
+        await ctx.client.patch(widget, {"metadata": {"labels": {}}})  # This changes nothing.
+        await ctx.client.delete(ConfigMap(metadata=ObjectMeta(name="a", namespace=widgets.namespace)))
+        raise ValueError
+
+    async def gone(*_):
+        runs.append(1)
+
+    runs = []
+    await widgets.put("a")
+    controller = Controller(Widget, reconcile, scope=scope, gone=gone, backoff=Backoff(3600, 3600))
+    async with manage(controller.owns(ConfigMap, scope=scope)) as manager:
+        await eventually(lambda: manager.count("controller_runtime_reconcile_errors_total"))
+        if change == "deletion":
+            await widgets.delete("a")
+        await eventually(lambda: 1 in runs, timeout=20)
+
+
+async def test_what_a_reconciles_task_writes_later_wakes_the_controller(widgets, scope, manage):
+    async def later(widget, ctx):
+        await eventually(lambda: len(notes) == 2)
+        await ctx.client.apply_status(await widgets.get("a"), WidgetStatus(note="done"))
+        has_written.set()
+
+    async def reconcile(widget, ctx):
+        notes.append(widget.status and widget.status.note)
+        if len(notes) == 1:
+            tasks.append(asyncio.create_task(later(widget, ctx)))
+            return Requeue(after=0)
+        return await has_written.wait() and None
+
+    notes, tasks, has_written = [], [], asyncio.Event()
+    await widgets.put("a")
+    async with manage(Controller(Widget, reconcile, scope=scope)):
+        await eventually(lambda: notes[-1:] == ["done"])
 
 
 async def test_objects_that_keep_a_worker_busy_do_not_starve_those_of_the_start(widgets, scope, manage):
@@ -236,7 +320,7 @@ async def test_a_change_whose_mapper_or_predicate_raises_is_not_lost(
     await widgets.put("a")
     controller = Controller(Widget, reconcile, scope=scope).watches(
         ConfigMap,
-        lambda *_: answer("mapper", [Key("a", widgets.namespace)]),
+        lambda *_: answer("mapper", Key("a", widgets.namespace)),
         when=Predicate(lambda _: answer("predicate", True)),
         scope=Scope(namespace=widgets.namespace, labels={"a": "b"}),
     )

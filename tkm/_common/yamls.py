@@ -30,7 +30,7 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
 _Loader.bool_values = {**_Loader.bool_values, "y": True, "n": False}
 # Only as a key does << merge two maps.
-_Loader.add_constructor("tag:yaml.org,2002:merge", lambda loader, node: loader.construct_scalar(node))
+_Loader.add_constructor("tag:yaml.org,2002:merge", lambda _loader, _node: "<<")
 
 
 def documents_in(text: str | bytes) -> Iterator[Any]:

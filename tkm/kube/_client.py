@@ -23,6 +23,7 @@ from tkm.kube._patches import (
     Propagation,
     delete_options,
     failed_test_as_conflict,
+    has_version,
     only_at,
     preconditions,
     replacing_finalizers,
@@ -36,7 +37,7 @@ from tkm.kube._writes import report_request, write_observer
 
 _APPLY = "application/apply-patch+yaml"
 _DRY_RUN = "&dryRun=All"
-_STATUS_TRIES = 5
+_STATUS_TRIES, _LONGEST_FIELD_MANAGER = 5, 128
 _SERVER_OWNED = ("resourceVersion", "generation", "creationTimestamp", "deletionTimestamp")
 
 
@@ -218,13 +219,15 @@ class Client:
             await self._send_status(obj, status)
 
     async def _send_status(self, obj: Resource, status: Json) -> None:
-        program, owner = self.field_manager, (observer := write_observer.get()) and observer.status_owner
-        own = owner.field_manager(program) if owner else program
-        receipt = await self._send_status_as(own, obj, obj.metadata.resource_version, status)
-        for other in receipt.status_appliers:
-            if owner and other != own and owner.is_abandoned(other, program):
-                with contextlib.suppress(Invalid):  # A required field stays until another controller has applied it.
-                    receipt = await self._send_status_as(other, obj, receipt.resource_version, {})
+        program, observer = self.field_manager, write_observer.get()
+        if observer is None:
+            await self._send_status_as(program, obj, obj.metadata.resource_version, status)
+            return
+        own = f"{program}/{observer.name}"[-_LONGEST_FIELD_MANAGER:]
+        receipt = await self._send_status_as(own, obj, observer.latest_version(obj), status)
+        if program in receipt.status_appliers:  # An earlier release applied under that name, and its fields would stay.
+            with contextlib.suppress(Invalid):  # A required field stays until another controller has applied it.
+                await self._send_status_as(program, obj, receipt.resource_version, {})
 
     async def _send_status_as(self, field_manager: str, obj: Resource, version: str, status: Json) -> Receipt:
         # The server ignores the UID in a status write to a custom object. Only the resource version can keep the write
@@ -271,15 +274,12 @@ class Client:
         patch, version = with_go_values(patch), obj.metadata.resource_version
         path = _path(obj) + (f"/{subresource}" if subresource else "") + self._manager_query
         content_type = type_of_patch(patch, strategic)
-        if subresource == "status" and version and not dry_run and write_observer.get():
+        observer = write_observer.get() if subresource == "status" and not (dry_run or has_version(patch)) else None
+        if observer and (before := version if if_unchanged else observer.latest_version(obj)):
             # Only a precondition lets a controller tell its own write from another's, so try with one first.
-            try:
-                stored = await self._write(obj, "PATCH", path, only_at(version, patch), content_type)
-            except Conflict:
-                if if_unchanged:
-                    raise
-            else:
-                self._report_status_write(obj, version, stored.metadata.resource_version)
+            with contextlib.nullcontext() if if_unchanged else contextlib.suppress(Conflict):
+                stored = await self._write(obj, "PATCH", path, only_at(before, patch), content_type)
+                self._report_status_write(obj, before, stored.metadata.resource_version)
                 return stored
         if if_unchanged:
             patch = only_at(version, patch)

@@ -18,6 +18,12 @@ def only_at(version: str, patch: Patch) -> Patch:
     return [*patch, {"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
 
 
+def has_version(patch: Patch) -> bool:
+    if isinstance(patch, Mapping):
+        return "resourceVersion" in (patch.get("metadata") or {})
+    return any(each.get("path") == "/metadata/resourceVersion" for each in patch)
+
+
 def replacing_finalizers(obj: Resource, finalizers: list[str]) -> list[Json]:
     """Its only preconditions are the UID and the list itself, so writes to the rest of the object cannot hold it up."""
     return [

@@ -10,7 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from tkm.kube._go_types import DURATION_PATTERN, with_go_values
-from tkm.kube._meta import Condition, ObjectMeta
+from tkm.kube._meta import ObjectMeta
 from tkm.kube._model import Json
 from tkm.kube._resource import Resource
 
@@ -54,22 +54,9 @@ class _Generator(GenerateJsonSchema):
         # The server fills in none of an embedded object's metadata, so it has only the fields that a user sets.
         return copy.deepcopy(_EMBEDDED_METADATA) if schema["cls"] is ObjectMeta else super().model_schema(schema)
 
-    def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
-        return _keyed_if_conditions(super().tuple_schema(schema))
-
-    def list_schema(self, schema: core_schema.ListSchema) -> JsonSchemaValue:
-        return _keyed_if_conditions(super().list_schema(schema))
-
     def encode_default(self, dft: Any) -> Any:
         # An empty map in a default would be stored, and can mean something else than none.
         return _without_empty_maps(super().encode_default(dft if isinstance(dft, BaseModel) else with_go_values(dft)))
-
-
-def _keyed_if_conditions(array: Json) -> Json:
-    """In a list with no key, each controller's conditions would replace those of the others."""
-    if f"{Condition.__module__.replace('.', '__')}__Condition-" not in array.get("items", {}).get("$ref", ""):
-        return array
-    return array | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
 
 
 def root_schema(kind: type[Resource]) -> Json:
@@ -129,6 +116,9 @@ def _structural(schema: Json, definitions: Json, within: tuple[str, ...]) -> Jso
 
     if schema.get("type") == "array":
         result["items"] = _structural(schema.get("items", {}), definitions, within)
+        if _is_condition(result["items"]) and "x-kubernetes-list-type" not in result:
+            # In a list with no key, each controller's conditions would replace those of the others.
+            result |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     elif "properties" in schema:
         result["properties"] = {
             name: _structural(field, definitions, within) for name, field in schema["properties"].items()
@@ -138,6 +128,10 @@ def _structural(schema: Json, definitions: Json, within: tuple[str, ...]) -> Jso
     elif schema.get("type", "object") == "object" and "x-kubernetes-int-or-string" not in result:
         result["x-kubernetes-preserve-unknown-fields"] = True
     return result
+
+
+def _is_condition(schema: Json) -> bool:
+    return {"type", "status"} <= set(schema.get("required", ())) and "lastTransitionTime" in schema["properties"]
 
 
 def _without_nulls(value: Any) -> Any:

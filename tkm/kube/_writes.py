@@ -1,36 +1,18 @@
 """Lets the runtime observe and block a task's writes, whichever client the task uses."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 from urllib.parse import unquote
 
 from tkm.kube._meta import ObjectMeta
 from tkm.kube._resource import Resource, ResourceType, kind_for
 
-_LONGEST_FIELD_MANAGER = 128
-
-
-class StatusOwner(NamedTuple):
-    """Each controller applies statuses as a field manager of its own, or they would erase each other's fields."""
-
-    controller: str
-    all_controllers: Collection[str]
-
-    def field_manager(self, program: str, controller: str | None = None) -> str:
-        if len(self.all_controllers) == 1:
-            return program
-        return f"{program}/{controller or self.controller}"[-_LONGEST_FIELD_MANAGER:]
-
-    def is_abandoned(self, field_manager: str, program: str) -> bool:
-        """Returns True for a name that the program used before its controllers were added, renamed or removed."""
-        is_ours = f"{field_manager}/".startswith(f"{program}/")
-        return is_ours and all(field_manager != self.field_manager(program, each) for each in self.all_controllers)
-
 
 class WriteObserver(Protocol):
-    status_owner: StatusOwner | None
+    name: str
+    """What its statuses' field manager has after the program's name, so that they do not erase those of other parts."""
 
     def before_write(self) -> None:
         """Raises to block the write. It is called after the connection is open, just before the request is sent."""
@@ -40,6 +22,9 @@ class WriteObserver(Protocol):
 
     def wrote_version(self, server: str, obj: Resource, version: str, stored: Callable[[], Resource]) -> None:
         """Reports a write to `obj` whose result has not been decoded. `stored()` decodes it."""
+
+    def latest_version(self, obj: Resource) -> str:
+        """Returns the object's resource version after the task's own writes."""
 
     def wrote_status(self, server: str, obj: Resource, before: str, after: str) -> None:
         """Also reports the resource versions around a write to the status, if `before` was its precondition."""

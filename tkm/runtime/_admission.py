@@ -144,7 +144,8 @@ async def _decide(webhook: Webhook[Any], request: Json, metrics: Metrics) -> Jso
         return refusal(403, str(denial))
     except Exception as error:
         if problem := _new_misfit(webhook.kind, request.get("object"), None):  # The handler is not to blame.
-            return refusal(400, problem)
+            is_harmless = _only_removes_finalizers(request.get("object"), request.get("oldObject"))
+            return {"allowed": True} if is_harmless else refusal(400, problem)
         metrics.webhook_panics.inc()
         _log.exception("a webhook raised", webhook=webhook.path)
         return refusal(500, f"the webhook failed with {type(error).__name__}: see its log")
@@ -172,8 +173,17 @@ def _error_in(kind: type[R], data: Json | None) -> ValidationError | None:
 
 
 def _faults(error: ValidationError) -> set[object]:
-    """The input of a missing field's error is its whole parent, whose other fields may well change."""
-    return {(each["loc"], each["type"], each["type"] == "missing" or repr(each["input"])) for each in error.errors()}
+    """The input of some errors is a whole object, whose other fields may well change."""
+    return {
+        (each["loc"], each["msg"], isinstance(each["input"], dict) or repr(each["input"])) for each in error.errors()
+    }
+
+
+def _only_removes_finalizers(new: Json | None, old: Json | None) -> bool:
+    if not (new and old and set(new["metadata"].get("finalizers", ())) < set(old["metadata"].get("finalizers", ()))):
+        return False
+    ignored = dict.fromkeys(("finalizers", "managedFields"))
+    return new | {"metadata": new["metadata"] | ignored} == old | {"metadata": old["metadata"] | ignored}
 
 
 def json_patch(old: Any, new: Any, path: str = "") -> Iterator[Json]:

@@ -7,6 +7,7 @@ from tkm.informers import Cache
 from tkm.kube import Client, Key, Logger, Resource, ResourceWithStatus
 from tkm.kube.internal import Json, S
 from tkm.runtime._events import Recorder
+from tkm.runtime._statuses import Statuses
 
 
 class Context:
@@ -26,13 +27,13 @@ class Context:
         cache: Cache,
         client: Client,
         recorder: Recorder,
-        shared: "SharedStatuses",
+        statuses: Statuses,
     ) -> None:
         self.cache, self.client = cache, client
         self._controller = controller
         self._key = key
         self._recorder = recorder
-        self._shared = shared
+        self._statuses = statuses
         self._applied: dict[str, Json] = {}
 
     @cached_property
@@ -52,32 +53,11 @@ class Context:
         current = self._applied.get(uid)
         if current is None:
             current = obj.status.to_json() if obj.status is not None else {}
-        if wanted == current:
-            return
-        # Extra fields in the stored status may be defaults, another field manager's, or our own old fields that
-        # must now be removed. The write is safe to skip only if we have already applied this exact status.
-        has_extra_fields = bool(current) and _contains(current, wanted)
-        if has_extra_fields and self._shared.get(uid) == wanted:
-            return
-        self._shared.pop(uid, None)
-        await self.client.internal.apply_status(obj, wanted)
-        self._applied[uid] = wanted
-        if has_extra_fields:
-            self._shared[uid] = wanted
+        if self._statuses.is_needed(obj, current, wanted, self._key):
+            await self.client.internal.apply_status(obj, wanted)
+            self._applied[uid] = wanted
+            self._statuses.note_applied(obj, current, wanted)
 
     def event(self, obj: Resource, reason: str, note: str, *, warning: bool = False) -> None:
         """Records a Kubernetes Event about `obj`, in the background."""
         self._recorder.event(obj, reason, note, warning=warning)
-
-
-SharedStatuses = dict[str, Json]
-"""The last applied status, by UID, of each object whose stored status also has other fields."""
-
-
-def _contains(whole: object, part: object) -> bool:
-    if isinstance(whole, dict) and isinstance(part, dict):
-        return all(key in whole and _contains(whole[key], value) for key, value in part.items())
-    if isinstance(whole, list) and isinstance(part, list):
-        rest = iter(whole)
-        return all(any(_contains(candidate, item) for candidate in rest) for item in part)
-    return whole == part

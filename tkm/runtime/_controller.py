@@ -198,7 +198,7 @@ class Controller(Generic[R]):
         """Adds `finalizer` to each object, and calls `cleanup` instead of `reconcile` once the object is being deleted.
 
         The finalizer is removed when `cleanup` returns None. `cleanup` may be called more than once. If the scope has a
-        selector, each object also gets a label of that name, so that it is cleaned up even after it has left the scope.
+        selector, each object also gets a label, so that it is cleaned up even after it has left the scope.
         """
         if "/" not in finalizer:
             raise ValueError(f"the finalizer {finalizer!r} needs a domain, as in example.com/{finalizer}")

@@ -19,7 +19,7 @@ class Finalizer(Generic[R]):
         self.informers: list[Informer[Any]] = []
         """Those that it needs besides the controller's."""
 
-    def start(self, wake: Callable[[Key], None], undo: ExitStack) -> None:
+    def start(self, wake: Callable[[Change[R]], None], undo: ExitStack) -> None:
         """Subscribes to its informers."""
 
     async def add_to(self, obj: R) -> R:
@@ -50,20 +50,24 @@ class ScopedFinalizer(Finalizer[R]):
     ) -> None:
         super().__init__(name, cleanup, client)
         self._kind, self._in_scope, self._scope = in_scope.kind, in_scope, in_scope.scope
+        domain, _, own = name.partition("/")
+        self._label = f"{domain}/{own[:57]}-scope"
         self._mark = hashlib.sha256(f"{self._scope.labels} {self._scope.fields}".encode()).hexdigest()[:12]
-        marked = Scope(namespaces=self._scope.namespaces or None, labels={name: self._mark}, transform=_identity_of)
+        marked = Scope(
+            namespaces=self._scope.namespaces or None, labels={self._label: self._mark}, transform=_identity_of
+        )
         self._marked = shared.get(self._kind, marked)
         self.informers = [self._marked]
         self._departed: set[Key] = set()
         """The objects that had the finalizer when a watch last saw them."""
 
-    def start(self, wake: Callable[[Key], None], undo: ExitStack) -> None:
+    def start(self, wake: Callable[[Change[R]], None], undo: ExitStack) -> None:
         def on_change(change: Change[R]) -> None:
             if change.new is None and change.old and self._name in change.old.metadata.finalizers:
                 self._departed.add(change.key)
-                wake(change.key)
+                wake(change)
             elif change.new and change.new.metadata.deletion_timestamp and change.key not in self._in_scope.store:
-                wake(change.key)
+                wake(change)
 
         for informer in (self._in_scope, self._marked):
             undo.callback(informer.subscribe(on_change))
@@ -83,7 +87,7 @@ class ScopedFinalizer(Finalizer[R]):
         for obj in await self._client.list(self._kind, namespace=key.namespace, fields={"metadata.name": key.name}):
             if self._name not in obj.metadata.finalizers:
                 continue
-            if (mark := obj.metadata.labels.get(self._name)) is None:  # Someone has replaced all of its labels.
+            if (mark := obj.metadata.labels.get(self._label)) is None:  # Someone has replaced all of its labels.
                 await self._add_mark(obj)
             elif mark == self._mark and obj.metadata.deletion_timestamp:
                 requeue = await self.clean_up(self._scope.transform(obj) if self._scope.transform else obj, ctx)
@@ -91,7 +95,7 @@ class ScopedFinalizer(Finalizer[R]):
         return requeue
 
     async def _add_mark(self, obj: R) -> R:
-        metadata = {"uid": obj.metadata.uid, "labels": {self._name: self._mark}}
+        metadata = {"uid": obj.metadata.uid, "labels": {self._label: self._mark}}
         return await self._client.patch(obj, {"metadata": metadata})
 
 

@@ -5,6 +5,7 @@ import contextvars
 import socket
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack
 from functools import partial
@@ -226,16 +227,20 @@ class Manager:
             self.recorder,
             self._metrics,
             self._tracing,
-            self._controllers.keys(),
+            len(self._controllers) > 1,
+            defaultdict(list),
         )
-        runners = [(Runner(each.internal, shared, self._fence_of(each)), each) for each in self._controllers.values()]
+        runners = [
+            (Runner(each.internal, shared, self._fence_for(each.internal.leader_only)), each)
+            for each in self._controllers.values()
+        ]
         # The stack stops the parts in reverse order. Probes and webhooks are served until the work has stopped,
         # and the lease is renewed until the work's Events are written too.
         async with AsyncExitStack() as stack:
             self._count_requests(stack)
             stack.push_async_callback(release_lease)
             stack.push_async_callback(stop_events)
-            events.start(self._fenced(self._events.run), "events")
+            events.start(self._observed(self._events.run, leader_only=True), "events")
             # Serve before the caches start, because a list may call our own conversion webhook.
             await self._serve(stack)
             stack.push_async_callback(caches.stop)
@@ -264,7 +269,7 @@ class Manager:
                     stage.start(runner.run(), f"controller {controller.name}", runner.drain)
             for task, for_leader in self._tasks:
                 if for_leader == leader_only:
-                    stage.start(self._fenced(task) if leader_only else task(), repr(task))
+                    stage.start(self._observed(task, leader_only), repr(task))
 
         # The certificate comes first, because listing a kind may need its conversion webhook to be trusted.
         early = [(runner, each) for runner, each in runners if each in self._certificate_controllers]
@@ -312,12 +317,11 @@ class Manager:
             self.add(controller)
         self.add_readiness_check("webhook-certificate", unpublished)
 
-    def _fence_of(self, controller: Controller[Any]) -> Callable[[], None]:
-        return self._election.fence if self._election and controller.internal.leader_only else lambda: None
+    def _fence_for(self, leader_only: bool) -> Callable[[], None]:
+        return self._election.fence if self._election and leader_only else lambda: None
 
-    async def _fenced(self, task: Task) -> None:
-        if self._election:
-            write_observer.set(OwnWrites(self._election.fence))
+    async def _observed(self, task: Task, leader_only: bool) -> None:
+        write_observer.set(OwnWrites("tasks", self._fence_for(leader_only)))
         await task()
 
     def _count_requests(self, stack: AsyncExitStack) -> None:

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 from tkm.informers import Change, Informer
 from tkm.kube import Key, Resource
-from tkm.kube.internal import StatusOwner
 
 Expectation = tuple[Informer[Any], Callable[[], bool]]
 
@@ -19,18 +19,19 @@ _DELETED = "deleted"
 class Step(NamedTuple):
     """An object's change from one resource version to the next."""
 
+    plural: str
     key: Key
     before: str | None
     after: str
 
 
-def step_of(change: Change[Any]) -> Step:
+def step_of(plural: str, change: Change[Any]) -> Step:
     """The answer to a delete need not have a version, so the start of a deletion has none here."""
     old, new = change.old, change.new
     before = old.metadata.resource_version if old else None
     if new is None or (new.metadata.deletion_timestamp and old and not old.metadata.deletion_timestamp):
-        return Step(change.key, before, _DELETED)
-    return Step(change.key, before, new.metadata.resource_version)
+        return Step(plural, change.key, before, _DELETED)
+    return Step(plural, change.key, before, new.metadata.resource_version)
 
 
 @dataclass(slots=True)
@@ -40,13 +41,37 @@ class Written:
     expectations: list[Expectation] = field(default_factory=list)
     status_steps: list[Step] = field(default_factory=list)
     """Its status writes that had a precondition. Only that proves that nobody else had a part in a step."""
-    versions: list[tuple[Key, str]] = field(default_factory=list)
-    """What each write returned. If a write changed nothing, that is someone else's version."""
-    backoff: float = 0
-    """If the reconcile failed, the seconds for which its writes must not cause another."""
+    versions: list[tuple[str, Key, str]] = field(default_factory=list)
+    """The plural, key and version that each write returned. If it changed nothing, that is someone else's version."""
+    latest: dict[str, str] | None = field(default_factory=dict)
+    """The version of each UID. It is None once the reconcile has ended."""
+
+    def end(self) -> None:
+        self.latest = None
 
     def are_seen(self) -> bool:
         return all(seen() for _, seen in self.expectations)
+
+
+_of_reconcile: ContextVar[Written | None] = ContextVar("written", default=None)
+
+
+def begin_reconcile() -> Written:
+    _of_reconcile.set(written := Written())
+    return written
+
+
+def _written() -> Written:
+    """What a task writes after the reconcile that started it has ended is a change like any other."""
+    written = _of_reconcile.get()
+    return Written() if written is None or written.latest is None else written
+
+
+def _note_version(obj: Resource, version: str) -> Written:
+    (written := _written()).versions.append((obj.resource_type.plural, obj.key, version))
+    if written.latest is not None and version != _DELETED:
+        written.latest[obj.metadata.uid] = version
+    return written
 
 
 class OwnWrites:
@@ -54,19 +79,20 @@ class OwnWrites:
 
     def __init__(
         self,
+        name: str,
         fence: Callable[[], None],
         server: str = "",
         informers: Iterable[Informer[Any]] = (),
         temporary: Collection[Informer[Any]] = (),
-        status_owner: StatusOwner | None = None,
+        on_status_write: Callable[[str], None] = lambda _uid: None,
     ) -> None:
         """`temporary` is a live collection of the informers that come and go while the manager runs."""
-        self._server, self._fence, self._temporary, self.status_owner = server, fence, temporary, status_owner
+        self.name, self._server, self._fence, self._temporary = name, server, fence, temporary
+        self._on_status_write = on_status_write
         self._informers: dict[tuple[str, str], list[Informer[Any]]] = {}
         for informer in informers:
             resource_type = informer.kind.resource_type
             self._informers.setdefault((resource_type.group, resource_type.plural), []).append(informer)
-        self._written = Written()
 
     def before_write(self) -> None:
         self._fence()
@@ -79,32 +105,35 @@ class OwnWrites:
         if server != self._server or self._temporary or any(key not in each.store for each in informers):
             self.wrote(server, stored())  # Only the result shows whether the object has entered an informer's scope.
         else:
-            self._written.expectations += [(each, each.internal.expect_version(key, version)) for each in informers]
-            self._written.versions.append((key, version))
+            written = _note_version(obj, version)
+            written.expectations += [(each, each.internal.expect_version(key, version)) for each in informers]
+
+    def latest_version(self, obj: Resource) -> str:
+        return (_written().latest or {}).get(obj.metadata.uid) or obj.metadata.resource_version
 
     def wrote_status(self, server: str, obj: Resource, before: str, after: str) -> None:
-        if server == self._server and before != after:
-            self._written.status_steps.append(Step(obj.key, before, after))
+        self._on_status_write(obj.metadata.uid)
+        if server != self._server:
+            return
+        if before != after:
+            _written().status_steps.append(Step(obj.resource_type.plural, obj.key, before, after))
+        elif versions := _written().versions:
+            versions.pop()  # The write changed nothing, so that version is not its own.
 
     def deleted(self, server: str, obj: Resource) -> None:
         self._expect(server, obj, deleted=True)
 
-    def take(self, backoff: float) -> Written:
-        written, self._written = self._written, Written()
-        written.backoff = backoff
-        return written
-
     def _expect(self, server: str, obj: Resource, deleted: bool) -> None:
         if server != self._server:
             return
-        self._written.versions.append((obj.key, _DELETED if deleted else obj.metadata.resource_version))
+        written = _note_version(obj, _DELETED if deleted else obj.metadata.resource_version)
         for informer in self._informers_of(obj):
             if (seen := informer.internal.expect(obj, deleted)) is not None:
-                self._written.expectations.append((informer, seen))
+                written.expectations.append((informer, seen))
         for informer in self._temporary:
             is_same_kind = str(informer.kind.resource_type) == str(obj.resource_type)
             if is_same_kind and (seen := informer.internal.expect(obj, deleted)) is not None:
-                self._written.expectations.append((informer, partial(self._is_seen_or_removed, informer, seen)))
+                written.expectations.append((informer, partial(self._is_seen_or_removed, informer, seen)))
 
     def _informers_of(self, obj: Resource) -> list[Informer[Any]]:
         resource_type = obj.resource_type

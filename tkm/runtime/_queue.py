@@ -76,15 +76,16 @@ class WorkQueue(Generic[K]):
             else:
                 self._make_ready(key, priority)
 
-    def retry(self, key: K, priority: int) -> float:
-        """Counts a failure, and queues the key after its backoff, which it returns."""
-        self.add(key, after=(backoff := self.count_failure(key)), priority=priority)
-        return backoff
+    def retry(self, key: K, priority: int) -> None:
+        self.count_failure(key)
+        self.add(key, after=self.backoff_of(key), priority=priority)
 
-    def count_failure(self, key: K) -> float:
-        """Returns the key's backoff in seconds."""
-        failures = self._failures[key] = self._failures.get(key, 0) + 1
-        return self._backoff.after(failures)
+    def count_failure(self, key: K) -> None:
+        self._failures[key] = self._failures.get(key, 0) + 1
+
+    def backoff_of(self, key: K) -> float:
+        """Returns 0 unless the key's last reconcile failed."""
+        return self._backoff.after(self._failures[key]) if key in self._failures else 0
 
     def failures_of(self, key: K) -> int:
         return self._failures.get(key, 0)

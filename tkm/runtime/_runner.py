@@ -3,24 +3,26 @@
 import asyncio
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any, Generic, NamedTuple
 
-from tkm.informers import Cache, Change, Informer
+from tkm.informers import Cache, Informer
 from tkm.informers.internal import SharedInformers
 from tkm.kube import Client, Conflict, FieldConflict, Key, KubeError, NotFound, Resource
-from tkm.kube.internal import R, StatusOwner, Undecodable, write_observer
-from tkm.runtime._context import Context, SharedStatuses
-from tkm.runtime._controller import Definition, Requeue, TerminalError, checked
+from tkm.kube.internal import R, Undecodable, write_observer
+from tkm.runtime._context import Context
+from tkm.runtime._controller import Definition, EventSource, Requeue, TerminalError, checked
 from tkm.runtime._election import LeadershipLost
 from tkm.runtime._events import Recorder
 from tkm.runtime._finalizer import finalizer_for
 from tkm.runtime._metrics import Metrics, QueueMetrics
-from tkm.runtime._own_writes import OwnWrites, UnseenWrites
+from tkm.runtime._own_writes import OwnWrites, UnseenWrites, begin_reconcile
 from tkm.runtime._queue import QueueShutDown, WorkQueue
 from tkm.runtime._sources import Sources
+from tkm.runtime._statuses import Statuses
 from tkm.runtime._tasks import only_cause
 from tkm.runtime._tracing import Tracing
 
@@ -44,7 +46,9 @@ class Shared(NamedTuple):
     recorder: Recorder
     metrics: Metrics
     tracing: Tracing | None
-    controller_names: Collection[str]
+    has_several_controllers: bool
+    queues: defaultdict[str, list[WorkQueue[Key]]]
+    """By the kind that they are for."""
 
 
 class Runner(Generic[R]):
@@ -62,16 +66,16 @@ class Runner(Generic[R]):
         self._store = self._informers[controller.kind].store
         self._cache = Cache(self._informers.values())
         self._unseen_writes = UnseenWrites()
-        self._shared_statuses: SharedStatuses = {}
         self._finalizer = controller.finalizer and finalizer_for(
             *controller.finalizer, shared.client, self._informers[controller.kind], shared.informers
         )
 
         name = controller.name
         self._queue: WorkQueue[Key] = WorkQueue(QueueMetrics(metrics, name), controller.backoff)
-        self._sources = Sources(
-            controller, self._queue, self._cache, self._unseen_writes, metrics.panics.labels(name).inc
-        )
+        (queues := shared.queues[str(controller.kind.resource_type)]).append(self._queue)
+        count_panic = metrics.panics.labels(name).inc
+        self._sources = Sources(controller, self._queue, self._cache, self._unseen_writes, count_panic, queues)
+        self._statuses = Statuses(self._informers, self._queue.add if shared.has_several_controllers else None)
         self._count = {
             result: metrics.reconciles.labels(name, result).inc
             for result in ("success", "error", "requeue", "requeue_after")
@@ -95,10 +99,10 @@ class Runner(Generic[R]):
             for source in controller.sources:
                 undo.callback(self._informers[source.kind].subscribe(partial(self._sources.on_change, source)))
             for informer in self._informers.values():
-                undo.callback(informer.subscribe(self._forget_deleted_status))
+                undo.callback(informer.subscribe(self._statuses.on_change))
             undo.callback(self._informers[controller.kind].internal.subscribe_to_invalid(self._on_invalid))
             if self._finalizer:
-                self._finalizer.start(self._queue.add, undo)
+                self._finalizer.start(partial(self._sources.on_change, EventSource(controller.kind, None, None)), undo)
             for trigger, delay in controller.triggers:
                 listener = partial(self._sources.on_trigger, delay)
                 trigger.internal.append(listener)
@@ -109,10 +113,6 @@ class Runner(Generic[R]):
 
     def drain(self) -> None:
         self._queue.shut_down()
-
-    def _forget_deleted_status(self, change: Change[Any]) -> None:
-        if change.new is None and change.old is not None:
-            self._shared_statuses.pop(change.old.metadata.uid, None)
 
     def _on_invalid(self, item: Undecodable) -> None:
         note = f"{self._controller.name} ignores this version of the object until it is corrected: {item.problem}"
@@ -126,15 +126,14 @@ class Runner(Generic[R]):
         """
         shared, task = self._shared, _current_task()
         informers = *self._informers.values(), *(self._finalizer.informers if self._finalizer else ())
-        status_owner = StatusOwner(self._controller.name, shared.controller_names)
-        writes = OwnWrites(
-            self._fence, self._client.internal.transport.server, informers, shared.temporary_informers, status_owner
+        name, server = self._controller.name, self._client.internal.transport.server
+        write_observer.set(
+            OwnWrites(name, self._fence, server, informers, shared.temporary_informers, self._statuses.forget)
         )
-        write_observer.set(writes)
         yielded_at = time.monotonic()
         while not owner.cancelling():
             try:
-                await self._process(*await self._queue.get(), writes, owner)
+                await self._process(*await self._queue.get(), owner)
                 # A backlog of reconciles that never wait would otherwise starve the lease's renewal.
                 if time.monotonic() - yielded_at > 0.02:
                     await asyncio.sleep(0)
@@ -147,9 +146,9 @@ class Runner(Generic[R]):
             while task.cancelling():
                 task.uncancel()
 
-    async def _process(self, key: Key, priority: int, writes: OwnWrites, owner: asyncio.Task[Any]) -> None:
-        ctx = Context(self._controller.name, key, self._cache, self._client, self._recorder, self._shared_statuses)
-        started, backoff = None, 0.0
+    async def _process(self, key: Key, priority: int, owner: asyncio.Task[Any]) -> None:
+        ctx = Context(self._controller.name, key, self._cache, self._client, self._recorder, self._statuses)
+        started, written = None, begin_reconcile()
         try:
             if not (self._unseen_writes.are_seen(key) or await self._unseen_writes.wait_for(key)):
                 self._queue.retry(key, priority)
@@ -166,7 +165,7 @@ class Runner(Generic[R]):
                 raise cause from None
             if owner.cancelling():
                 raise asyncio.CancelledError from error
-            backoff = self._failed(key, priority, ctx, cause)
+            self._failed(key, priority, ctx, cause)
         else:
             self._queue.forget(key)
             self._count["success" if requeue is None else "requeue_after"]()
@@ -175,7 +174,8 @@ class Runner(Generic[R]):
         finally:
             if started is not None:
                 self._took(time.monotonic() - started)
-                self._unseen_writes.add(key, writes.take(backoff))
+                written.end()
+                self._unseen_writes.add(key, written)
                 self._sources.release(key)
             self._queue.done(key)
 
@@ -201,21 +201,22 @@ class Runner(Generic[R]):
             obj = await finalizer.add_to(obj)
         return checked(await controller.reconcile(obj, ctx))
 
-    def _failed(self, key: Key, priority: int, ctx: Context, error: BaseException) -> float:
-        """Returns the key's backoff in seconds."""
+    def _failed(self, key: Key, priority: int, ctx: Context, error: BaseException) -> None:
         name, metrics = self._controller.name, self._metrics
         deleted_meanwhile = isinstance(error, NotFound) and key not in self._store
         is_race = isinstance(error, Conflict) and not isinstance(error, FieldConflict)
         if (is_race and self._queue.failures_of(key) < _QUIET_CONFLICTS) or deleted_meanwhile:
             ctx.log.debug("lost a race with another writer; trying again", error=error)
             self._count["requeue"]()
-            return self._queue.retry(key, priority)
+            self._queue.retry(key, priority)
+            return
         self._count["error"]()
         metrics.errors.labels(name).inc()
         if isinstance(error, TerminalError):
             metrics.terminal_errors.labels(name).inc()
             ctx.log.error("reconcile failed, and will not be retried", error=error)
-            return self._queue.count_failure(key)
+            self._queue.count_failure(key)  # This keeps its own writes from causing a hot loop.
+            return
         if isinstance(error, _TimedOut):
             metrics.timeouts.labels(name).inc()
         if isinstance(error, KubeError | _TimedOut):
@@ -223,7 +224,7 @@ class Runner(Generic[R]):
         else:
             metrics.panics.labels(name).inc()
             ctx.log.exception("reconcile raised; retrying")
-        return self._queue.retry(key, priority)
+        self._queue.retry(key, priority)
 
 
 def _current_task() -> asyncio.Task[Any]:

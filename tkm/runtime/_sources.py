@@ -1,22 +1,26 @@
 """Turns a controller's changes and triggers into keys in its queue."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from tkm.informers import Cache, Change
 from tkm.kube import Key, Logger, Resource
 from tkm.runtime._controller import Definition, EventSource
 from tkm.runtime._own_writes import Step, UnseenWrites, step_of
+from tkm.runtime._predicates import generation_changed
 from tkm.runtime._queue import REPLAY_PRIORITY, Backoff, WorkQueue
 
 _MAPPER_BACKOFF, _MAPPER_TRIES = Backoff(first=0.01), 10
 _MOST_HELD_BACK = 1000
+_LONGEST_DOUBT_SECONDS = 30
+"""A change that is only probably the echo of a failure waits out the backoff, but for no longer than this."""
 
 
 class _Wakeup(NamedTuple):
     step: Step
-    due: float
+    changes_spec: bool
+    delay: float
     priority: int
 
 
@@ -33,11 +37,14 @@ class Sources:
         cache: Cache,
         unseen: UnseenWrites,
         count_panic: Callable[[], None],
+        queues_of_kind: Collection[WorkQueue[Key]],
     ) -> None:
+        """`queues_of_kind` is a live collection of the queues of all the manager's controllers for this kind."""
+        self._queues_of_kind, self._plural = queues_of_kind, controller.kind.resource_type.plural
         self._kind, self._queue, self._cache, self._unseen = controller.kind, queue, cache, unseen
         self._count_panic, self._log = count_panic, Logger("tkm.runtime", controller=controller.name)
         self._loop = asyncio.get_running_loop()
-        self._held_back: dict[Key, list[_Wakeup]] = {}
+        self._held_back: dict[Key, list[tuple[_Wakeup, float]]] = {}
 
     def on_change(self, source: EventSource, change: Change[Any], tries: int = 1) -> None:
         try:
@@ -45,12 +52,13 @@ class Sources:
         except Exception:
             self._try_again(source, change, tries)
             return
-        step, priority = step_of(change), REPLAY_PRIORITY if change.replayed else 0
+        changes_spec, priority = generation_changed(change), REPLAY_PRIORITY if change.replayed else 0
+        wakeup = _Wakeup(step_of(source.kind.resource_type.plural, change), changes_spec, source.delay, priority)
         for key in keys:
             if (held_back := self._held_back.get(key)) is not None and len(held_back) < _MOST_HELD_BACK:
-                held_back.append(_Wakeup(step, self._loop.time() + source.delay, priority))
+                held_back.append((wakeup, self._loop.time()))
             else:
-                self._wake(key, step, source.delay, priority)
+                self._wake(key, wakeup, source.delay)
 
     def on_trigger(self, delay: float, key: Key | None) -> None:
         for each in [key] if key else [obj.key for obj in self._cache.list(self._kind)]:
@@ -60,23 +68,31 @@ class Sources:
         self._held_back[key] = []
 
     def release(self, key: Key) -> None:
-        for step, due, priority in self._held_back.pop(key):
-            self._wake(key, step, due - self._loop.time(), priority)
+        for wakeup, since in self._held_back.pop(key):
+            self._wake(key, wakeup, since + wakeup.delay - self._loop.time())
 
     def _affected_by(self, source: EventSource, change: Change[Any]) -> list[Key]:
         if source.when is not None and not source.when(change):
             return []
         if source.mapper is None:
             return [change.key]
-        return [each.key if isinstance(each, Resource) else each for each in source.mapper(change, self._cache)]
+        found: Any = source.mapper(change, self._cache)
+        affected = [found] if isinstance(found, Key | Resource) else found
+        return [each.key if isinstance(each, Resource) else _checked_key(each) for each in affected]
 
-    def _wake(self, key: Key, step: Step, after: float, priority: int) -> None:
-        if (written := self._unseen.of(key)) is not None:
-            if step.key == key and step in written.status_steps:
-                return
-            if written.backoff and (step.key, step.after) in written.versions:
-                after = max(after, written.backoff)
-        self._queue.add(key, after=after, priority=priority)
+    def _wake(self, key: Key, wakeup: _Wakeup, after: float) -> None:
+        step, written = wakeup.step, self._unseen.of(key)
+        is_own_object = step.key == key and step.plural == self._plural
+        if written and is_own_object and step in written.status_steps:
+            return
+        if (backoff := self._queue.backoff_of(key)) and not (is_own_object and wakeup.changes_spec):
+            is_own_write = written and (step.plural, step.key, step.after) in written.versions
+            # Two controllers that both fail, and write that down, would otherwise wake each other without end.
+            if is_own_write or (
+                is_own_object and sum(bool(each.failures_of(key)) for each in self._queues_of_kind) > 1
+            ):
+                after = max(after, min(backoff, _LONGEST_DOUBT_SECONDS))
+        self._queue.add(key, after=after, priority=wakeup.priority)
 
     def _try_again(self, source: EventSource, change: Change[Any], tries: int) -> None:
         if self._queue.is_shut_down:
@@ -90,3 +106,9 @@ class Sources:
         else:
             log.error("a mapper or a predicate keeps raising, so all that it may affect is reconciled")
             self.on_trigger(_MAPPER_BACKOFF.after(tries), None if source.mapper else change.key)
+
+
+def _checked_key(value: object) -> Key:
+    if isinstance(value, tuple):
+        return Key(*value)
+    raise TypeError(f"a mapper returns objects or keys, such as Key(name, namespace), and not {value!r}")
