@@ -15,11 +15,13 @@ async def with_informer():
     from tkm.informers import Informer, Scope
     from tkm.kube import Client, _discovery
     from tkm.kube.builtin.core_v1 import Pod
+    from tkm.runtime import tune_garbage_collector
 
     _discovery.SERVICE_ACCOUNT = ACCOUNT
     os.environ.pop("KUBECONFIG", None)
     os.environ.update(KUBERNETES_SERVICE_HOST="127.0.0.1", KUBERNETES_SERVICE_PORT=SERVER.rpartition(":")[2])
     informer = Informer(Client.from_environment(field_manager="bench"), Pod, Scope(namespace=NAMESPACE))
+    tune_garbage_collector()
     ticking, running = asyncio.create_task(tick()), asyncio.create_task(informer.run())
     await informer.synced()
     return informer.store, running, ticking

@@ -11,7 +11,7 @@ from tkm.informers._reflector import Failure, Reflector, Timing
 from tkm.informers._scope import Scope
 from tkm.informers._store import Store
 from tkm.kube import Client
-from tkm.kube.internal import R
+from tkm.kube.internal import R, prepare_decoding
 
 
 class Informer(Generic[R]):
@@ -23,7 +23,7 @@ class Informer(Generic[R]):
     def __init__(
         self, client: Client, kind: type[R], scope: Scope | None = None, *, timing: Timing | None = None
     ) -> None:
-        kind.model_rebuild(raise_errors=False)  # A lazily built model would otherwise stall the loop in the first list.
+        prepare_decoding(kind)
         self.kind = kind
         self.scope = scope or Scope()
         self.internal: Feed[R] = Feed(kind, self.scope)

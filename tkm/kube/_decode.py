@@ -1,8 +1,9 @@
 """Decodes the server's JSON into models. An object that does not fit its model does not affect the others."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Generic, Literal, NamedTuple, NotRequired
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,7 +11,8 @@ from typing_extensions import TypedDict
 
 from tkm.kube._errors import DecodeError, TransportError, describe_invalid, error_from_status
 from tkm.kube._meta import Key, ObjectMeta
-from tkm.kube._resource import R
+from tkm.kube._model import share_fields_set
+from tkm.kube._resource import R, Resource
 
 
 @dataclass(frozen=True)
@@ -107,14 +109,18 @@ def decode_page(kind: type[R], body: bytes) -> Page[R]:
     except Exception:  # A model's own validators may raise any exception.
         page = _loads(body, "metadata")
         page["items"] = [_decode_alone(kind, item) for item in page.get("items") or ()]
-    return Page(page["items"], page["metadata"].get("resourceVersion", ""), page["metadata"].get("continue"))
+    return Page(
+        list(map(_compacted, page["items"])),
+        page["metadata"].get("resourceVersion", ""),
+        page["metadata"].get("continue"),
+    )
 
 
 def decode_event(kind: type[R], line: bytes) -> WatchEvent[R] | Bookmark:
     """Decodes one line of a watch. For an ERROR event, it raises the error in the event."""
     try:
         event = _validator(_Event, kind)(line)
-        return event["type"], event["object"]
+        return event["type"], _compacted(event["object"])
     except Exception:  # The event is a bookmark or an error, or its object does not fit the model.
         event = _loads(line, "object")
     body = event["object"]
@@ -124,6 +130,29 @@ def decode_event(kind: type[R], line: bytes) -> WatchEvent[R] | Bookmark:
         annotations = body["metadata"].get("annotations") or {}
         return Bookmark(body["metadata"]["resourceVersion"], annotations.get("k8s.io/initial-events-end") == "true")
     return event["type"], _decode_alone(kind, body)
+
+
+def _compacted(obj: Any) -> Any:
+    """An informer may keep the object for long."""
+    for part in (obj, *obj.__dict__.values()):
+        if hasattr(type(part), "__pydantic_fields_set__"):  # This is several times as quick as isinstance.
+            share_fields_set(part)
+    metadata = obj.metadata.__dict__
+    if "labels" in metadata:  # A kind may have a model of its own for its metadata.
+        metadata["labels"] = _equal_labels(metadata["labels"])
+    return obj
+
+
+@lru_cache(1024)
+def _equal_labels(labels: Mapping[str, str]) -> Mapping[str, str]:
+    return labels
+
+
+def prepare_decoding(kind: type[Resource]) -> None:
+    """A validator that is built only when it is needed would stall the event loop in the first list."""
+    kind.model_rebuild(raise_errors=False)
+    for envelope in (_List, _Event) if kind.__pydantic_complete__ else ():
+        _validator(envelope, kind)
 
 
 def _loads(body: bytes, needed: str) -> Any:

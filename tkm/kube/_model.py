@@ -4,6 +4,7 @@ import copy
 from collections.abc import Collection
 from datetime import timedelta
 from enum import Enum
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, cast, get_args, get_origin
 
 from pydantic import (
@@ -131,6 +132,16 @@ def _refuse_misspelt(model: type[BaseModel], given: Collection[str]) -> None:
     known = {spelling for name, field in model.model_fields.items() for spelling in (name, field.alias)}
     if (unknown := sorted(set(given) - known)) and model.model_config.get("extra") is None:
         raise TypeError(f"{model.__name__} has no field {unknown[0]}: for an object as JSON, use model_validate()")
+
+
+def share_fields_set(model: BaseModel) -> None:
+    """The set of the fields that were given takes as much memory as their values, and few different sets occur."""
+    object.__setattr__(model, "__pydantic_fields_set__", _set_of(frozenset(model.__pydantic_fields_set__)))
+
+
+@lru_cache(4096)
+def _set_of(names: frozenset[str]) -> set[str]:
+    return set(names)
 
 
 class Model(BaseModel):

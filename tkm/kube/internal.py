@@ -1,7 +1,7 @@
 """Non-public names that TKM's other packages may import from this one."""
 
 from tkm.kube._codegen import models_from_crds
-from tkm.kube._decode import Bookmark, Undecodable, decode_object
+from tkm.kube._decode import Bookmark, Undecodable, decode_object, prepare_decoding
 from tkm.kube._errors import describe_invalid, is_transient
 from tkm.kube._lenient import read_leniently
 from tkm.kube._listwatch import list_all, stream_all, watch
@@ -10,7 +10,7 @@ from tkm.kube._meta import micro_time
 from tkm.kube._model import Json
 from tkm.kube._resource import R, S, kind_for, no_namespace, plural_of, type_of
 from tkm.kube._selectors import Labels, as_selector, selector_query
-from tkm.kube._writes import StatusOwner, write_observer
+from tkm.kube._writes import write_observer
 
 __all__ = [
     "Bookmark",
@@ -19,7 +19,6 @@ __all__ = [
     "Line",
     "R",
     "S",
-    "StatusOwner",
     "Undecodable",
     "as_selector",
     "decode_object",
@@ -31,6 +30,7 @@ __all__ = [
     "models_from_crds",
     "no_namespace",
     "plural_of",
+    "prepare_decoding",
     "read_leniently",
     "selector_query",
     "stream_all",

@@ -18,7 +18,7 @@ from tkm.runtime._predicates import (
     resource_version_changed,
 )
 from tkm.runtime._queue import Backoff
-from tkm.runtime._signals import run_until_signalled
+from tkm.runtime._signals import run_until_signalled, tune_garbage_collector
 
 __all__ = [
     "Admission",
@@ -46,4 +46,5 @@ __all__ = [
     "labels_changed",
     "resource_version_changed",
     "run_until_signalled",
+    "tune_garbage_collector",
 ]

@@ -25,8 +25,17 @@ def run_until_signalled(main: Coroutine[Any, Any, object]) -> None:
         if not task.cancelled():
             task.result()
 
-    gc.freeze()  # Imported objects live until exit, so the garbage collector can skip them.
+    tune_garbage_collector()
     uvloop.run(supervise())
+
+
+def tune_garbage_collector() -> None:
+    """Makes Python's garbage collector look at cached objects far less often. This affects the whole process.
+
+    `run_until_signalled` calls it. In a program of your own, call it once, after the imports.
+    """
+    gc.freeze()  # Imported objects live until exit.
+    gc.set_threshold(10_000, 10, 1000)
 
 
 def _handle_loop_exception(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import cache, lru_cache
+from functools import cache
 from typing import Annotated, Any, TypeVar, get_args
 from weakref import WeakValueDictionary
 
 from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field, GetJsonSchemaHandler, PlainSerializer
 
-from tkm.kube._model import Json, Model
+from tkm.kube._model import Json, Model, share_fields_set
 from tkm.kube.builtin._constraints import constrain
 
 M = TypeVar("M", bound=Model)
@@ -37,15 +37,9 @@ def _shared(value: Any) -> Any:
     key = hashlib.blake2b(content, digest_size=16, person=id(type(value)).to_bytes(8)).digest()
     if (equal := _in_use.get(key)) is not None:
         return equal
-    # The set of the fields that were given takes as much memory as their values, and few different sets occur.
-    object.__setattr__(value, "__pydantic_fields_set__", _set_of(frozenset(value.model_fields_set)))
+    share_fields_set(value)
     _in_use[key] = value
     return value
-
-
-@lru_cache(4096)
-def _set_of(names: frozenset[str]) -> set[str]:
-    return set(names)
 
 
 _SHARE = AfterValidator(_shared)
