@@ -1278,6 +1278,12 @@ spec:
                     default: 0
                     description: That time, multiplied by each pod's number of GPUs.
                     type: number
+                  compileGpuSecondsByOwner:
+                    additionalProperties:
+                      type: number
+                    description: The part of `compileGpuSeconds` of each of up to
+                      20 owners of pods, such as deployment/llama.
+                    type: object
                   compileSeconds:
                     default: 0
                     description: An estimate of the time that the misses took.
@@ -2842,6 +2848,9 @@ spec:
                         - reason
                         type: object
                       type: array
+                    owner:
+                      description: The pod's owner, such as deployment/llama.
+                      type: string
                     pullFailure:
                       description: A CamelCase word for why its node cannot pull the
                         learned entries, if it cannot.
@@ -3836,6 +3845,12 @@ spec:
                     default: 0
                     description: That time, multiplied by each pod's number of GPUs.
                     type: number
+                  compileGpuSecondsByOwner:
+                    additionalProperties:
+                      type: number
+                    description: The part of `compileGpuSeconds` of each of up to
+                      20 owners of pods, such as deployment/llama.
+                    type: object
                   compileSeconds:
                     default: 0
                     description: An estimate of the time that the misses took.

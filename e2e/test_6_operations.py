@@ -145,7 +145,9 @@ def test_the_dashboard_says_what_was_saved_and_spent_and_an_alert_notices_a_lost
 
         until(lambda: all(map(answer, panels[:4])), timeout=30)
         answers = {panel["title"]: answer(panel) for panel in panels}
-        assert answers["Caches whose pods compile most"] == [{"cache_namespace": learner.name, "cache": "kernels"}]
+        assert answers["Workloads that have compiled most"] == [
+            {"cache_namespace": learner.name, "cache": "kernels", "workload": "pod/first"}
+        ]
         assert answers["Causes that cost most"] == [{"cause": "NoCache"}]
         assert {rule["health"] for rule in rules()} == {"ok"}
         assert re.search(

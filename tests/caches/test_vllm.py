@@ -242,3 +242,8 @@ def test_a_tree_is_bound_to_the_root_that_its_autotuners_name(tmp_path, director
     )
     graph.write_bytes(pickle.dumps({"filename": directory and f"{directory}/ab/c{'a' * 51}.py"}, protocol=4))
     assert [bound_path(tree) for tree in trees_in(tmp_path)] == [bound_to]
+
+
+def test_a_models_description_counts_as_work_and_its_draft_does_not():
+    name = "modelinfos/vllm-model_executor-models-gpt2-GPT2LMHeadModel.json"
+    assert (Vllm().work_behind(name).role, Vllm().work_behind("modelinfos/tmpab12cd34")) == ("module", None)

@@ -27,4 +27,6 @@ async def test_every_metric_that_the_alerts_and_the_dashboard_name_is_served(rig
     daemons = rig.start_operator("--leader-elect"), await rig.start_agent()
     await rig.apply(cacheImage=None, learn={})
     assert len(named) > 10
-    await eventually(lambda: named <= set(re.findall(r"(?m)^\w+", "".join(each.metrics() for each in daemons))))
+    await eventually(
+        lambda: named <= set(re.findall(r"(?m)^(?:# TYPE )?(\w+)", "".join(each.metrics() for each in daemons)))
+    )

@@ -25,6 +25,17 @@ class NodePod(Resource, api_version="v1", kind="Pod"):
         return type(self)(metadata=metadata)
 
     @property
+    def owner(self) -> str:
+        """The workload as people name it, such as deployment/llama. A pod that nothing controls is its own."""
+        reference = next((each for each in self.metadata.owner_references if each.controller), None)
+        if reference is None:
+            return f"pod/{self.metadata.name}"
+        name, _, suffix = reference.name.rpartition("-")
+        if reference.kind == "ReplicaSet" and suffix == self.metadata.labels.get("pod-template-hash"):
+            return f"deployment/{name}"
+        return f"{reference.kind.lower()}/{reference.name}"
+
+    @property
     def is_filled(self) -> bool:
         return self.metadata.labels.get(FILL_LABEL) == "true"
 

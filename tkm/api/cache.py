@@ -287,6 +287,8 @@ class Savings(Model):
     """That time, multiplied by each pod's number of GPUs."""
     seconds_by_workload: Mapping[str, float] = {}
     """The saved seconds of the workloads in `learned.workloads`."""
+    compile_gpu_seconds_by_owner: Mapping[str, float] = {}
+    """The part of `compileGpuSeconds` of each of up to 20 owners of pods, such as deployment/llama."""
     repeated_seconds: float = 0
     """The time that teachers spent in this epoch on compiling entries that another pod had compiled too."""
 

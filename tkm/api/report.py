@@ -171,6 +171,8 @@ class ContainerReport(Model):
     """The container's name."""
     delivery: str
     """The name of the cache's TritonKernelCacheDelivery."""
+    owner: str = ""
+    """The pod's owner, such as deployment/llama."""
     subject: str = ""
     """A hash of the container's spec, and of whether it teaches."""
     workload: str = ""

@@ -1,10 +1,10 @@
-"""The operator's metrics. The only label values that tenants choose are the names of their caches."""
+"""The operator's metrics. Tenants choose only the names of caches, and of 20 workloads in each."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
-from prometheus_client.core import CounterMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from tkm.api.cache import AnyCache
@@ -61,7 +61,7 @@ class _SavingsCollector(Collector):
         self._highest: dict[tuple[str, str], float] = {}
         """A total falls a little when a hit is taken back, which Prometheus would read as a restart from zero."""
 
-    def collect(self) -> Iterator[CounterMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         totals = [(each, each.status.savings) for each in self._caches() if each.status and each.status.savings]
         self._highest = {
             (uid, field): max(getattr(savings, field), self._highest.get((uid, field), 0))
@@ -73,6 +73,12 @@ class _SavingsCollector(Collector):
             for cache, _ in totals:
                 family.add_metric([cache.key.namespace or "", cache.key.name], self._highest[cache.metadata.uid, field])
             yield family
+        about = "An estimate of the GPU time that the pods of one owner have spent compiling."
+        owners = GaugeMetricFamily("tkm_workload_compile_gpu_seconds", about, labels=(*self._labelnames, "workload"))
+        for cache, savings in totals:
+            for owner, seconds in savings.compile_gpu_seconds_by_owner.items():
+                owners.add_metric([cache.key.namespace or "", cache.key.name, owner], seconds)
+        yield owners
 
 
 def _count(caches: Callable[[], Iterable[AnyCache]], is_in_state: Callable[[AnyCache], bool]) -> int:

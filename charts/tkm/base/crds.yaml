@@ -1164,6 +1164,11 @@
                       default: 0
                       description: That time, multiplied by each pod's number of GPUs.
                       type: number
+                    compileGpuSecondsByOwner:
+                      additionalProperties:
+                        type: number
+                      description: The part of `compileGpuSeconds` of each of up to 20 owners of pods, such as deployment/llama.
+                      type: object
                     compileSeconds:
                       default: 0
                       description: An estimate of the time that the misses took.
@@ -2580,6 +2585,9 @@
                           - reason
                           type: object
                         type: array
+                      owner:
+                        description: The pod's owner, such as deployment/llama.
+                        type: string
                       pullFailure:
                         description: A CamelCase word for why its node cannot pull the learned entries, if it cannot.
                         type: string
@@ -3481,6 +3489,11 @@
                       default: 0
                       description: That time, multiplied by each pod's number of GPUs.
                       type: number
+                    compileGpuSecondsByOwner:
+                      additionalProperties:
+                        type: number
+                      description: The part of `compileGpuSeconds` of each of up to 20 owners of pods, such as deployment/llama.
+                      type: object
                     compileSeconds:
                       default: 0
                       description: An estimate of the time that the misses took.

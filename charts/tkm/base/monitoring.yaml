@@ -15,13 +15,13 @@
       5\n      },\n      \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\": \"s\"\n        }\n      },\n      \"targets\":
       [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"sum(max by (cache_namespace, cache) (increase(tkm_cache_compile_gpu_seconds_total[$__range])))\",\n
       \         \"legendFormat\": \"compiling\",\n          \"instant\": true\n        }\n      ]\n    },\n    {\n      \"id\":
-      3,\n      \"type\": \"bargauge\",\n      \"title\": \"Caches whose pods compile most\",\n      \"datasource\": {\n        \"type\":
-      \"prometheus\",\n        \"uid\": \"${datasource}\"\n      },\n      \"gridPos\": {\n        \"x\": 0,\n        \"y\":
-      5,\n        \"w\": 12,\n        \"h\": 8\n      },\n      \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\":
-      \"s\"\n        }\n      },\n      \"targets\": [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"topk(10,
-      max by (cache_namespace, cache) (increase(tkm_cache_compile_gpu_seconds_total[$__range])))\",\n          \"legendFormat\":
-      \"{{cache_namespace}}/{{cache}}\",\n          \"instant\": true\n        }\n      ]\n    },\n    {\n      \"id\": 4,\n
-      \     \"type\": \"bargauge\",\n      \"title\": \"Causes that cost most\",\n      \"datasource\": {\n        \"type\":
+      3,\n      \"type\": \"bargauge\",\n      \"title\": \"Workloads that have compiled most\",\n      \"datasource\": {\n
+      \       \"type\": \"prometheus\",\n        \"uid\": \"${datasource}\"\n      },\n      \"gridPos\": {\n        \"x\":
+      0,\n        \"y\": 5,\n        \"w\": 12,\n        \"h\": 8\n      },\n      \"fieldConfig\": {\n        \"defaults\":
+      {\n          \"unit\": \"s\"\n        }\n      },\n      \"targets\": [\n        {\n          \"refId\": \"A\",\n          \"expr\":
+      \"topk(10, max by (cache_namespace, cache, workload) (tkm_workload_compile_gpu_seconds))\",\n          \"legendFormat\":
+      \"{{cache_namespace}}/{{cache}}: {{workload}}\",\n          \"instant\": true\n        }\n      ]\n    },\n    {\n      \"id\":
+      4,\n      \"type\": \"bargauge\",\n      \"title\": \"Causes that cost most\",\n      \"datasource\": {\n        \"type\":
       \"prometheus\",\n        \"uid\": \"${datasource}\"\n      },\n      \"gridPos\": {\n        \"x\": 12,\n        \"y\":
       5,\n        \"w\": 12,\n        \"h\": 8\n      },\n      \"fieldConfig\": {\n        \"defaults\": {\n          \"unit\":
       \"s\"\n        }\n      },\n      \"targets\": [\n        {\n          \"refId\": \"A\",\n          \"expr\": \"topk(10,

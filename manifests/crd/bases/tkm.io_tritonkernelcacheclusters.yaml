@@ -294,6 +294,12 @@ spec:
                     type: object
                     additionalProperties:
                       type: number
+                  compileGpuSecondsByOwner:
+                    description: The part of `compileGpuSeconds` of each of up to 20 owners of pods, such
+                      as deployment/llama.
+                    type: object
+                    additionalProperties:
+                      type: number
                   repeatedSeconds:
                     description: The time that teachers spent in this epoch on compiling entries that
                       another pod had compiled too.

@@ -339,6 +339,9 @@ spec:
                     delivery:
                       description: The name of the cache's TritonKernelCacheDelivery.
                       type: string
+                    owner:
+                      description: The pod's owner, such as deployment/llama.
+                      type: string
                     subject:
                       description: A hash of the container's spec, and of whether it teaches.
                       type: string

@@ -240,6 +240,7 @@ class CacheContainer:
         report = ContainerReport(
             name=member.name,
             delivery=member.delivery.metadata.name,
+            owner=member.pod.owner,
             subject=member.subject,
             workload=life.identity.workload if life and life.identity else "",
             why_cold=why_cold and printable(why_cold, 500),

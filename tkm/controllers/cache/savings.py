@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 from tkm.api.cache import AnyCache, Savings
 from tkm.api.names import delivery_name
@@ -10,6 +11,7 @@ from tkm.informers import Change, Informer
 from tkm.kube import Key
 
 _TIMES = "seconds", "gpu_seconds", "compile_seconds", "compile_gpu_seconds"
+_OWNERS_LISTED = 20
 
 
 class SavingsLedger:
@@ -40,6 +42,7 @@ class SavingsLedger:
             hits=max(total.hits + added["hits"], 0),
             misses=total.misses + added["misses"],
             seconds_by_workload={each: round(seconds, 2) for each, seconds in by_workload.items() if seconds > 0},
+            compile_gpu_seconds_by_owner=_by_owner(total.compile_gpu_seconds_by_owner, added),
             **{name: max(round(getattr(total, name) + added[name] / 100, 2), 0) for name in _TIMES},
         )
         self._totals[cache.key] = cache.metadata.uid, total
@@ -57,6 +60,14 @@ class SavingsLedger:
             self._added[delivery]["misses"] += max(old["misses"] - new["misses"], 0)
 
 
+def _by_owner(before: Mapping[str, float], added: Counter[str]) -> dict[str, float]:
+    """An owner that has just compiled stays, or a new one could never gain on those with a long past."""
+    new = {name.removeprefix("by "): each / 100 for name, each in added.items() if name.startswith("by ") and each > 0}
+    totals = {name: round(before.get(name, 0) + new.get(name, 0), 2) for name in {*before, *new}}
+    ranked = sorted(totals, key=lambda name: (name not in new, -totals[name], name))
+    return {name: totals[name] for name in ranked[:_OWNERS_LISTED]}
+
+
 def _figures(report: PartialReport | None, delivery: str) -> Counter[str]:
     """Times are in hundredths of a second, so that they add up exactly."""
     volumes = [volume for volume in (report.status.volumes if report else ()) if volume.delivery == delivery]
@@ -65,12 +76,14 @@ def _figures(report: PartialReport | None, delivery: str) -> Counter[str]:
     used = volumes if not containers or any(each.has_run_well for each in containers) else []
     saved = round(100 * sum(volume.hits.seconds for volume in used))
     spent = [(sum(volume.compilations.seconds.values()), volume.gpus) for volume in volumes]
+    spent_on_gpus = round(100 * sum(seconds * gpus for seconds, gpus in spent))
     return Counter(
+        **{f"by {each.owner}": spent_on_gpus for each in containers[:1] if each.owner},
         **{f"of {each.workload}": saved for each in containers[:1]},
         hits=sum(volume.hits.count for volume in used),
         misses=sum(volume.compilations.compiled for volume in volumes),
         seconds=saved,
         gpu_seconds=round(100 * sum(volume.hits.gpu_seconds for volume in used)),
         compile_seconds=round(100 * sum(seconds for seconds, _ in spent)),
-        compile_gpu_seconds=round(100 * sum(seconds * gpus for seconds, gpus in spent)),
+        compile_gpu_seconds=spent_on_gpus,
     )

@@ -52,6 +52,7 @@ class _Volume(Model):
 
 class _Container(Model):
     delivery: str
+    owner: str = ""
     subject: str = ""
     workload: str = ""
     pull_failure: str | None = None
