@@ -150,7 +150,7 @@ def at_size(files, registry, kernels, scratch):
     level = 3 if files * 20_000 >= 1 << 28 else 9  # This is the level that TKM chooses.
     figures = {"push": against_tar(("push", image, source), ("-I", f"zstd -{level}", "-cf", layer, "-C", source, "."))}
 
-    (child,) = json.loads(crane("manifest", image))["manifests"]
+    child, _listings = json.loads(crane("manifest", image))["manifests"]
     (blob,) = json.loads(crane("manifest", f"{registry}/large@{child['digest']}"))["layers"]
     with layer.open("wb") as file:
         subprocess.run([program("crane"), "blob", f"{registry}/large@{blob['digest']}"], stdout=file, check=True)
@@ -165,7 +165,10 @@ def at_size(files, registry, kernels, scratch):
     seconds, _ = timed(sys.executable, "-m", "tkm.cli", "push", f"{image}-next", source, "--base", image)
     remove_tree(source)
     figures["1% revision"] = asyncio.run(cost_of_a_revision([image, f"{image}-next"], scratch / "store"))
-    figures["1% revision"]["seconds to push"] = seconds
+    figures["1% revision"] |= {
+        "seconds to push": seconds,
+        "share of a whole push": seconds / figures["push"]["seconds"],
+    }
     remove_tree(scratch / "store")
     for work, measured in figures.items():
         print(

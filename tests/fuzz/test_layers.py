@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.fuzz.damage import damaged_bytes
 from tkm._common.files import walk_files
-from tkm.images.delta import _changes
+from tkm.images.delta import changes_since, members_in
 from tkm.oci import tar
 from tkm.oci.errors import BadImage
 from tkm.oci.limits import Limits
@@ -97,7 +97,8 @@ def test_each_layer_of_changes_turns_one_tree_into_the_next(trees):
         unpacker = Unpacker(root := Path(scratch), "tree", Limits())
         for files in trees:
             members = [Member(f"tree/{path}", data, len(data)) for path, data in sorted(files.items())]
-            changes = _changes(members, "tree", root, unpacker.sizes(), by_time=False)
+            before = {each.name: each.fingerprint() for each in members_in(root, "tree", unpacker.sizes(), False)}
+            changes = changes_since(before, members, {each.name: each.fingerprint() for each in members})
             layer = written_by_tkm((tar.Header(each.name, size=each.size), each.source) for each in changes)
             unpacker.apply(io.BytesIO(layer))
             assert {path: (root / path).read_bytes() for path, _ in walk_files(root)} == files

@@ -22,6 +22,7 @@ from tkm.images.contents import bound_path, members_of, summarise
 from tkm.images.delta import Base
 from tkm.images.describe import describe, image_manifests
 from tkm.images.fetch import Fetcher
+from tkm.images.listing import listings_in
 from tkm.images.mcv_write import push_mcv
 from tkm.images.model import TREE_NAME, VARIABLE_NAME, Image
 from tkm.images.push import Packing, push_index, push_trees, replaces, trees_in
@@ -80,9 +81,11 @@ async def run(
 
     notes: list[str] = []
     await repository.check_push()  # Packing can take minutes, so a wrong address or login must fail before it.
-    earlier = await _base(session, base) if base is not None else None
+    earlier = await _base(session, base, repository, signer) if base is not None else None
     with output.progress("Pushing", total) as progress:
-        packing = Packing(strip, built_for, progress, record_times, earlier, lambda note: output.note([note]))
+        packing = Packing(
+            strip, built_for, progress, record_times, earlier, lambda note: output.note([note]), not append
+        )
         if format == "mcv":
             root, variants = await push_mcv(repository, trees, packing)
         elif append:
@@ -99,7 +102,7 @@ async def run(
     show_image(session, reference, image)
 
 
-async def _base(session: Session, ref: str) -> Base | None:
+async def _base(session: Session, ref: str, destination: Repository, signer: PrivateKey | None) -> Base | None:
     """A base that does not exist is no error, so that a pipeline's first run is the same command as its others."""
     try:
         repository = await session.open(ref)
@@ -107,7 +110,24 @@ async def _base(session: Session, ref: str) -> Base | None:
     except ImageNotFound:
         output.warn([f"the base {ref} does not exist, so every tree is packed whole"])
         return None
-    return Base(repository, await trees_in(repository, root))
+    listings = await listings_in(repository, root)
+    if listings and not await _is_believed(repository, root, destination, signer):
+        output.note([f"downloading {ref} to compare it: to avoid that, name it by its digest, or sign it with --key"])
+        listings = {}
+    return Base(repository, await trees_in(repository, root), listings)
+
+
+async def _is_believed(base: Repository, root: RawManifest, destination: Repository, signer: PrivateKey | None) -> bool:
+    """A false listing could hide a file in the result. Anyone who may write to the destination could put one there."""
+    if base.reference.digest:
+        return True
+    if signer is None:
+        return base.reference.name == destination.reference.name
+    try:
+        await verify(base, root.digest, [[signer.public]])
+    except NotTrusted:
+        return False
+    return True
 
 
 async def _losses(repository: Repository, new: Image) -> list[str]:

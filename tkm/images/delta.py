@@ -1,20 +1,21 @@
 """Packs a tree as the layers of an earlier image, and one more layer with what has changed since."""
 
 import os
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tkm._common.threads import checkpoint, in_thread
 from tkm.caches.kinds import KINDS
-from tkm.images.fetch import unpacker_for
+from tkm.images.fetch import Fetcher, unpacker_for
+from tkm.images.listing import Listing, key_of, read_listing
 from tkm.images.native import PackedTree
 from tkm.oci.compression import zstd_compressing
-from tkm.oci.errors import LimitExceeded
-from tkm.oci.manifests import LAYER_ZSTD
-from tkm.oci.pack import Member, PackedLayer, write_layer
+from tkm.oci.limits import Limits
+from tkm.oci.manifests import LAYER_ZSTD, Descriptor
+from tkm.oci.pack import Member, entries_in, write_layer
 from tkm.oci.repository import Repository
-from tkm.oci.unpack import WHITEOUT, Unpacker
+from tkm.oci.unpack import WHITEOUT
 
 MOST_LAYERS = 16
 
@@ -28,74 +29,95 @@ class Base:
 
     repository: Repository
     trees: Sequence[PackedTree]
+    listings: Mapping[str, Descriptor] = field(default_factory=dict)
+    """Those that are believed. A tree without one is downloaded."""
 
 
 class NoDelta(Exception):
     """The tree should be packed whole. The message says why."""
 
 
-async def layers_over(
-    repository: Repository, base: PackedTree, members: Sequence[Member], most_layers: int, scratch: Path
-) -> list[PackedLayer]:
-    """Returns the layers of `base`, and if `members` differ from its files, a layer with the difference.
+async def push_changes(
+    repository: Repository, base: Base, old: PackedTree, members: Sequence[Member], most_layers: int, scratch: Path
+) -> tuple[PackedTree, Listing]:
+    """Returns `old`, with a layer for the difference if `members` differ from its files."""
+    is_opaque = KINDS[old.tree.kind].is_opaque
+    before, files = await _listing_of(base, old, scratch), await in_thread(_fingerprints, members)
+    changes = changes_since(before.files, members, files)
+    # To apply a whiteout, an unpack visits all that is below it.
+    entries = before.entries + entries_in([each.name for each in changes]) + entries_in(before.files.keys() - files)
+    after = Listing(files=files, entries=entries, size=before.size + _size(changes))
+    _check(after, len(old.layers) + bool(changes), most_layers, _size(members), repository.limits)
+    for layer in old.layers:
+        if not await repository.has_blob(layer):
+            with (copy := scratch / layer.digest).open("wb") as file:
+                await base.repository.download(layer, file)
+            await repository.put_blob(layer, copy)
+    if not changes:
+        return old, after
+    written = list[bytes]()
+    new = await write_layer(
+        scratch / "changes", changes, LAYER_ZSTD, zstd_compressing, link_duplicates=not is_opaque, fingerprints=written
+    )
+    await repository.put_blob(new.descriptor, new.path)
+    after.files |= {
+        each.name: packed.hex() for each, packed in zip(changes, written, strict=True) if each.name in files
+    }
+    return replace(old, layers=(*old.layers, new.descriptor), diff_ids=(*old.diff_ids, new.diff_id)), after
 
-    Every file of the base is compared, so the result holds nothing but `members`, whoever made the base.
-    """
-    (root := scratch / "base").mkdir()
-    unpacker = unpacker_for(base.variant, root, repository.limits)
-    layers = []
-    for descriptor, diff_id in zip(base.layers, base.diff_ids, strict=True):
-        with (path := scratch / descriptor.digest).open("w+b") as file:
-            await repository.download(descriptor, file)
-            await in_thread(unpacker.apply, file)
-        layers.append(PackedLayer(path, descriptor, diff_id))
-    is_opaque = KINDS[base.tree.kind].is_opaque
-    changes = await in_thread(_changes, members, base.tree.name, root, unpacker.sizes(), is_opaque)
-    if len(layers) + bool(changes) > most_layers:
+
+def changes_since(before: Mapping[str, str], members: Sequence[Member], now: Mapping[str, str]) -> list[Member]:
+    whiteouts = [
+        Member(f"{directory}/{WHITEOUT}{name}", b"", 0)
+        for directory, _, name in (path.rpartition("/") for path in _removed(before, now))
+    ]
+    return [*whiteouts, *(each for each in members if before.get(each.name) != now[each.name])]
+
+
+def _check(tree: Listing, layers: int, most_layers: int, size: int, limits: Limits) -> None:
+    if layers > most_layers:
         raise NoDelta(f"it would have more than {most_layers} layers")
-    if unpacker.bytes_written + _size(changes) > _MOST_UNPACKED * _size(members):
+    if tree.size > _MOST_UNPACKED * size:
         raise NoDelta("too much of the base has changed")
-    if changes:
-        path = scratch / "changes"
-        layers.append(await write_layer(path, changes, LAYER_ZSTD, zstd_compressing, link_duplicates=not is_opaque))
-        await in_thread(_check_limits, unpacker, path)
-    return layers
+    if tree.entries > limits.files or tree.size > limits.unpacked_bytes:
+        raise NoDelta("with the base's files, it would exceed the limit files or the limit unpackedBytes")
+
+
+async def _listing_of(base: Base, old: PackedTree, scratch: Path) -> Listing:
+    if layer := base.listings.get(key_of(old.layers)):
+        return await read_listing(base.repository, layer, scratch)
+    (root := scratch / "base").mkdir()
+    unpacker = unpacker_for(old.variant, root, base.repository.limits)
+    await Fetcher(base.repository).apply(old.variant.layers, unpacker, scratch)
+    members = await in_thread(members_in, root, old.tree.name, unpacker.sizes(), KINDS[old.tree.kind].is_opaque)
+    return Listing(
+        files=await in_thread(_fingerprints, members), entries=unpacker.entries_counted, size=unpacker.bytes_written
+    )
+
+
+def members_in(root: Path, prefix: str, paths: Collection[str], has_times: bool) -> list[Member]:
+    def member(path: str) -> Member:
+        checkpoint()
+        status = os.stat(file := f"{root}/{path}")
+        is_executable, mtime_ns = bool(status.st_mode & 0o100), status.st_mtime_ns if has_times else 0
+        return Member(f"{prefix}/{path}", file, status.st_size, is_executable, mtime_ns)
+
+    return list(map(member, paths))
+
+
+def _fingerprints(members: Sequence[Member]) -> dict[str, str]:
+    return {each.name: each.fingerprint() for each in members}
 
 
 def _size(members: Sequence[Member]) -> int:
     return sum(member.size for member in members)
 
 
-def _check_limits(unpacker: Unpacker, layer: Path) -> None:
-    """The limits apply to a tree's layers together."""
-    try:
-        with layer.open("rb") as file:
-            unpacker.apply(file)
-    except LimitExceeded as error:
-        raise NoDelta(f"with the base's files, {error}") from None
-
-
-def _changes(members: Sequence[Member], prefix: str, root: Path, old: dict[str, int], by_time: bool) -> list[Member]:
-    def is_unchanged(path: str, member: Member) -> bool:
-        checkpoint()
-        if old.get(path) != member.size:
-            return False
-        status = os.stat(file := f"{root}/{path}")
-        is_alike = bool(status.st_mode & 0o100) == member.executable
-        return is_alike and (not by_time or status.st_mtime_ns == member.mtime_ns) and member.has_content_of(file)
-
-    new = {member.name.removeprefix(f"{prefix}/"): member for member in members}
-    whiteouts = [
-        Member(f"{directory}/{WHITEOUT}{name}", b"", 0)
-        for directory, _, name in (f"{prefix}/{path}".rpartition("/") for path in _removed(old, new))
-    ]
-    return [*whiteouts, *(member for path, member in new.items() if not is_unchanged(path, member))]
-
-
 def _removed(old: Collection[str], new: Collection[str]) -> list[str]:
     """Returns the outermost paths that are gone. What is below a new file goes when that file is unpacked."""
-    kept = {each for path in new for each in _with_parents(path)}
-    outermost = {next(each for each in _with_parents(path) if each not in kept) for path in old if path not in kept}
+    gone = [path for path in old if path not in new]
+    kept = {each for path in new for each in _with_parents(path)} if gone else set()
+    outermost = {next(each for each in _with_parents(path) if each not in kept) for path in gone if path not in kept}
     return sorted(path for path in outermost if path.rpartition("/")[0] not in new)
 
 

@@ -25,7 +25,7 @@ _TARGET = "io.tkm.target"
 _TREE = "io.tkm.tree"
 _BASE_OF = "io.tkm.base-of"
 """Each layer of a tree but the last has the tree's name in this annotation."""
-_ZSTD = "io.github.containers.compression.zstd"
+ZSTD = "io.github.containers.compression.zstd"
 """skopeo and Podman add this annotation to an entry that lacks it, which would change the index's digest."""
 
 
@@ -39,6 +39,8 @@ class PackedTree:
     tree: Tree
     layers: tuple[Descriptor, ...]
     diff_ids: tuple[str, ...]
+    listing: tuple[Descriptor, str] | None = None
+    """The layer that lists its files, and that layer's diff ID."""
 
     @property
     def digests(self) -> tuple[str, ...]:
@@ -135,16 +137,21 @@ def _annotated_layers(packed: PackedTree) -> list[Descriptor]:
     return [layer.model_copy(update={"annotations": each}) for layer, each in pairs]
 
 
-def build_index(manifests: Sequence[RawManifest], annotations: Mapping[str, str] = {}) -> RawManifest:
+def build_index(
+    manifests: Sequence[RawManifest], annotations: Mapping[str, str] = {}, others: Sequence[Descriptor] = ()
+) -> RawManifest:
+    """`others` are further entries, which hold no trees."""
     entries = sorted(map(_index_entry, manifests), key=lambda entry: entry.annotation(_TARGET) or "")
     version = max((entry.annotation(FORMAT) or "1" for entry in entries), default="1")
-    return Manifest(media_type=INDEX, manifests=tuple(entries), annotations={FORMAT: version, **annotations}).encode()
+    return Manifest(
+        media_type=INDEX, manifests=(*entries, *others), annotations={FORMAT: version, **annotations}
+    ).encode()
 
 
 def _index_entry(manifest: RawManifest) -> Descriptor:
     """Adds a platform, which Pulp and older releases of Quay require."""
     platform = _platform(from_json(Target, manifest.parsed.annotation(_TARGET) or "null"))
-    annotations = {name: manifest.parsed.annotation(name) or "" for name in (FORMAT, _TARGET)} | {_ZSTD: "true"}
+    annotations = {name: manifest.parsed.annotation(name) or "" for name in (FORMAT, _TARGET)} | {ZSTD: "true"}
     return manifest.descriptor.model_copy(update={"platform": platform, "annotations": annotations})
 
 

@@ -11,14 +11,15 @@ from tkm.caches.local import LocalTree
 from tkm.caches.targets import Target
 from tkm.images import native
 from tkm.images.contents import kernel_milliseconds, members_of, summarise
-from tkm.images.delta import MOST_LAYERS, Base, NoDelta, layers_over
+from tkm.images.delta import MOST_LAYERS, Base, NoDelta, push_changes
 from tkm.images.describe import NotACache, image_manifests
+from tkm.images.listing import LISTED_FROM_BYTES, Listing, push_listing, push_manifest_of
 from tkm.images.model import Variant
 from tkm.images.native import PackedTree
 from tkm.oci.compression import zstd_compressing
 from tkm.oci.errors import LimitExceeded
 from tkm.oci.manifests import LAYER_ZSTD, RawManifest
-from tkm.oci.pack import PackedLayer, check_limits, write_layer
+from tkm.oci.pack import Member, check_limits, entries_in, write_layer
 from tkm.oci.repository import OnBytes, Repository
 
 
@@ -32,6 +33,8 @@ class Packing:
     base: Base | None = None
     note: Callable[[str], None] = lambda _: None
     """This is told why a tree does not share the layers of `base`."""
+    lists_files: bool = False
+    """With this, a large tree gets a listing, for a later push that has this image as its base."""
 
 
 async def push_trees(repository: Repository, trees: Sequence[LocalTree], packing: Packing) -> list[PackedTree]:
@@ -61,7 +64,10 @@ async def push_index(
         await repository.put_blob(manifest.parsed.config, config)
         await repository.put_manifest(manifest)
         manifests.append(manifest)
-    index = native.build_index(manifests, annotations)
+    listings = [tree.listing for tree in trees if tree.listing]
+    index = native.build_index(
+        manifests, annotations, [await push_manifest_of(repository, listings)] if listings else []
+    )
     await repository.put_manifest(index)
     return index
 
@@ -101,24 +107,38 @@ async def _push_tree(repository: Repository, local: LocalTree, packing: Packing,
     milliseconds = kernel_milliseconds(local) if packing.record_times else None
     tree = replace(summarise(local, members), built_for=packing.built_for, kernel_milliseconds=milliseconds)
     packed = PackedTree(local.target, tree, (), ())
-    if packing.base:
-        try:
-            async with scratch_directory() as scratch:
-                base = _base_of(packed, packing.base)
-                layers = await layers_over(packing.base.repository, base, members, most_layers, scratch)
-                return await _with_layers(repository, packed, layers)
-        except NoDelta as why:
-            packing.note(f"packed the tree {tree.name} for {local.target} whole, because {why}")
+    is_listed = packing.lists_files and tree.size >= LISTED_FROM_BYTES
     async with scratch_directory() as scratch:
-        layer = await write_layer(
-            scratch / "layer",
-            members,
-            LAYER_ZSTD,
-            zstd_compressing,
-            link_duplicates=not local.source.kind.is_opaque,
-            progress=packing.progress,
-        )
-        return await _with_layers(repository, packed, [layer])
+        listing = None
+        if packing.base:
+            try:
+                old = _base_of(packed, packing.base)
+                changed, listing = await push_changes(repository, packing.base, old, members, most_layers, scratch)
+                packed = replace(packed, layers=changed.layers, diff_ids=changed.diff_ids)
+            except NoDelta as why:
+                packing.note(f"packed the tree {tree.name} for {local.target} whole, because {why}")
+        if listing is None:
+            fingerprints = list[bytes]() if is_listed else None
+            layer = await write_layer(
+                scratch / "layer",
+                members,
+                LAYER_ZSTD,
+                zstd_compressing,
+                link_duplicates=not local.source.kind.is_opaque,
+                progress=packing.progress,
+                fingerprints=fingerprints,
+            )
+            await repository.put_blob(layer.descriptor, layer.path)
+            packed = replace(packed, layers=(layer.descriptor,), diff_ids=(layer.diff_id,))
+            listing = _listing_of(members, fingerprints) if fingerprints else None
+        if listing and is_listed:
+            return replace(packed, listing=await push_listing(repository, listing, packed.layers, scratch))
+    return packed
+
+
+def _listing_of(members: Sequence[Member], fingerprints: Sequence[bytes]) -> Listing:
+    files = {each.name: fingerprint.hex() for each, fingerprint in zip(members, fingerprints, strict=True)}
+    return Listing(files=files, entries=entries_in(files), size=sum(each.size for each in members))
 
 
 def _base_of(new: PackedTree, base: Base) -> PackedTree:
@@ -126,11 +146,3 @@ def _base_of(new: PackedTree, base: Base) -> PackedTree:
         if replaces(new, old) and new.tree.kind == old.tree.kind:
             return old
     raise NoDelta("the base has no such tree")
-
-
-async def _with_layers(repository: Repository, packed: PackedTree, layers: Sequence[PackedLayer]) -> PackedTree:
-    for layer in layers:
-        await repository.put_blob(layer.descriptor, layer.path)
-    return replace(
-        packed, layers=tuple(each.descriptor for each in layers), diff_ids=tuple(each.diff_id for each in layers)
-    )

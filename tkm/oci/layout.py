@@ -28,6 +28,9 @@ class Layout(Repository):
         async with scratch_directory(self._root) as scratch:
             await in_thread(self._store, blob.digest, content, scratch / "draft")
 
+    async def has_blob(self, blob: Descriptor) -> bool:
+        return (path := self._blob(blob.digest)).is_file() and path.stat().st_size == blob.size
+
     async def _manifest(self, version: str | None) -> bytes:
         digest = version or self.reference.digest
         if not digest or not digest.startswith("sha256:"):

@@ -3,8 +3,8 @@
 import hashlib
 import io
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -48,6 +48,12 @@ class Member:
         finally:
             os.close(file)
 
+    def fingerprint(self) -> str:
+        """Returns a hash of all that a layer records of the file, except its name."""
+        checkpoint()
+        deque(_fingerprinted(self, self.chunks(), found := list[bytes]()), 0)
+        return found[0].hex()
+
     def has_content_of(self, path: str) -> bool:
         """The file at `path` must be of the same size."""
         with open(path, "rb", buffering=0) as other:
@@ -83,17 +89,21 @@ class _HashingWriter(io.RawIOBase):
         return f"sha256:{self._hasher.hexdigest()}"
 
 
+def entries_in(names: Collection[str]) -> int:
+    """Counts the files and their directories."""
+    directories = {""}
+    return len(names) + sum(len(_new_parents(name, directories)) for name in names)
+
+
 def check_limits(members: Sequence[Member], limits: Limits) -> None:
     """Raises for files that an `Unpacker` would refuse or leave out. Each name starts with the tree's directory."""
-    directories = {""}
     for member in members:
         where = member.source if isinstance(member.source, str) else member.name
         if member.name.count("/") > limits.path_depth:
             raise LimitExceeded(f"{where[:200]} is deeper than the limit pathDepth, {limits.path_depth}")
         if f"/{WHITEOUT}" in member.name:
             raise TkmError(f"cannot pack {where}, because a name that starts with {WHITEOUT} is a deletion: rename it")
-        _new_parents(member.name, directories)
-    if len(members) + len(directories) - 1 > limits.files:
+    if entries_in([member.name for member in members]) > limits.files:
         raise LimitExceeded(f"the tree has more entries than the limit files, {limits.files}")
     if sum(member.size for member in members) > limits.unpacked_bytes:
         raise LimitExceeded(f"the tree is larger than the limit unpackedBytes, {limits.unpacked_bytes}")
@@ -107,11 +117,15 @@ async def write_layer(
     *,
     link_duplicates: bool,
     progress: Callable[[int], None] | None = None,
+    fingerprints: list[bytes] | None = None,
 ) -> PackedLayer:
-    """Writes `members` in the given order. With `link_duplicates`, identical files are stored once, as hard links."""
+    """Writes `members` in the given order. With `link_duplicates`, identical files are stored once, as hard links.
+
+    `fingerprints` gets one for each member, of the very bytes that were written.
+    """
     size = sum(member.size + 1024 for member in members)
     return await in_thread(
-        write_archive, path, _archive(members, link_duplicates, progress), size, media_type, compressing
+        write_archive, path, _archive(members, link_duplicates, progress, fingerprints), size, media_type, compressing
     )
 
 
@@ -144,7 +158,10 @@ def _joined(pieces: Iterable[bytes | memoryview]) -> Iterator[bytes]:
 
 
 def _archive(
-    members: Sequence[Member], link_duplicates: bool, progress: Callable[[int], None] | None
+    members: Sequence[Member],
+    link_duplicates: bool,
+    progress: Callable[[int], None] | None,
+    fingerprints: list[bytes] | None,
 ) -> Iterator[bytes]:
     sizes = Counter(member.size for member in members if link_duplicates and isinstance(member.source, str))
     first_by_checksum: dict[object, Member] = {}
@@ -159,14 +176,28 @@ def _archive(
             # A checksum only finds the candidate, because it is many times faster than a hash.
             checksum = reduce(lambda so_far, chunk: isal_zlib.crc32(chunk, so_far), content or member.chunks(), 0)
             first = first_by_checksum.setdefault((checksum, member.size, member.executable, member.mtime_ns), member)
+        chunks: Iterable[bytes] = content or member.chunks()
+        if fingerprints is not None:
+            chunks = _fingerprinted(member, chunks, fingerprints)
         if first is not member and member.has_content_of(str(first.source)):
             yield tar.encode(tar.Header(member.name, tar.HARD_LINK, 0, member.executable, member.mtime_ns, first.name))
+            if fingerprints is not None:
+                deque(chunks, 0)
         else:
             yield tar.encode(tar.Header(member.name, tar.FILE, member.size, member.executable, member.mtime_ns))
-            yield from content or member.chunks()
+            yield from chunks
             yield tar.padding_after(member.size)
         if progress:
             progress(member.size)
+
+
+def _fingerprinted(member: Member, chunks: Iterable[bytes], fingerprints: list[bytes]) -> Iterator[bytes]:
+    """Yields the chunks, and then adds their fingerprint."""
+    hasher = hashlib.sha256(b"%d %d\n" % (member.executable, member.mtime_ns))
+    for chunk in chunks:
+        hasher.update(chunk)
+        yield chunk
+    fingerprints.append(hasher.digest())
 
 
 def _new_parents(name: str, known: set[str]) -> list[str]:

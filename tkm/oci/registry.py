@@ -21,7 +21,7 @@ from tkm.oci.manifests import INDEX, MANIFEST_TYPES, Descriptor, RawManifest
 from tkm.oci.network import Body, Network, TransientFailure, describe, locate, read_limited
 from tkm.oci.reference import DOCKER_HUB, Reference
 from tkm.oci.repository import Repository
-from tkm.oci.uploads import Upload
+from tkm.oci.uploads import Upload, describes
 
 # Unless all four types are accepted, some registries answer 404, or convert the manifest, which changes its digest.
 _ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
@@ -70,6 +70,10 @@ class RegistryRepository(Repository):
         """Raises unless the registry itself serves the blob."""
         async with aclosing(self._chunks(blob)) as chunks:
             await anext(chunks, None)
+
+    async def has_blob(self, blob: Descriptor) -> bool:
+        async with await self._request("HEAD", f"blobs/{blob.digest}") as response:
+            return describes(response, blob)
 
     async def is_blocked(self, digest: str) -> bool:
         """Returns True if the registry's policy forbids pulling the manifest."""

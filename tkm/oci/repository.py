@@ -86,6 +86,10 @@ class Repository(ABC):
         await in_thread(write, batch)
         self._check(blob, f"sha256:{hasher.hexdigest()}")
 
+    async def has_blob(self, blob: Descriptor) -> bool:
+        """Returns False if it cannot tell without a download."""
+        return False
+
     async def check_access(self, blob: Descriptor) -> None:  # noqa: B027
         """Raises if the repository lacks the blob. Only a subclass whose downloads do not prove that overrides this."""
 

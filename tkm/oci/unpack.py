@@ -91,6 +91,11 @@ class Unpacker:
         return {path: size for path, (_, size) in self._files.items()}
 
     @property
+    def entries_counted(self) -> int:
+        """What has counted towards the limit on files."""
+        return self._entries
+
+    @property
     def bytes_written(self) -> int:
         """The size of all the files of all layers, including those that a later layer replaced or removed."""
         return self._bytes

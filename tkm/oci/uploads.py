@@ -38,6 +38,12 @@ class _Session:
     """The number of bytes that the registry already has."""
 
 
+def describes(response: aiohttp.ClientResponse, blob: Descriptor) -> bool:
+    """A proxy's sign-in page answers a HEAD with 200 too, but not with the blob's digest or size."""
+    is_same = response.headers.get("Docker-Content-Digest") == blob.digest
+    return response.status == 200 and (is_same or response.content_length == blob.size)
+
+
 class Upload:
     """Gives up only when several attempts in a row leave the registry with no more of the blob than before."""
 
@@ -72,9 +78,7 @@ class Upload:
     async def _attempt(self) -> None:
         # This also finds a blob that an earlier attempt stored, if only its response was lost.
         async with await self._request("HEAD", f"blobs/{self._blob.digest}") as existing:
-            # A proxy's sign-in page answers 200 too, but not with the blob's digest or size.
-            is_same = existing.headers.get("Docker-Content-Digest") == self._blob.digest
-            if existing.status == 200 and (is_same or existing.content_length == self._blob.size):
+            if describes(existing, self._blob):
                 return
         session = self._session = await self._interrupted_session() or await self._new_session()
         if session.offset > self._furthest_offset:
