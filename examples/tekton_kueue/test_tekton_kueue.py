@@ -221,3 +221,9 @@ def test_it_uses_only_the_librarys_public_names():
     source = "".join(path.read_text() for path in HERE.glob("*.py") if not path.name.startswith("test_"))
     assert set(re.findall(r"from (tkm\S*)", source)) == {"tkm.kube", "tkm.informers", "tkm.runtime"}
     assert not re.findall(r"\._[a-z]", source)
+
+
+def test_kueue_may_read_the_runs_that_own_its_workloads(plane):
+    kueue = "--as=system:serviceaccount:kueue-system:kueue-controller-manager"
+    for verb in ("get", "list", "watch"):
+        assert plane.kubectl("auth", "can-i", verb, "pipelineruns.tekton.dev", "-A", kueue).strip() == "yes"

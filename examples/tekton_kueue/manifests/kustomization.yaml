@@ -4,5 +4,6 @@ namespace: tekton-kueue
 resources:
   - namespace.yaml
   - rbac.yaml
+  - kueue-rbac.yaml
   - deployment.yaml
   - webhook.yaml
