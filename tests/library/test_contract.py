@@ -104,7 +104,13 @@ class User:
             elif action == 6:
                 await self._client.patch(draft, {"metadata": {"labels": {"managed": None}}})
             else:
-                await self._widgets.delete(name)
+                await self.delete(name)
+
+    async def delete(self, name):
+        """Without the precondition, the API server ignores a finalizer that is added while it handles the delete."""
+        with contextlib.suppress(NotFound, Conflict):
+            widget = await self._widgets.get(name)
+            await self._client.delete(widget, if_unchanged=not widget.metadata.finalizers)
 
 
 def break_connections(proxy, chance):
@@ -148,10 +154,13 @@ async def test_every_last_state_is_reconciled_no_finalizer_is_left_and_no_reconc
                 )
         return True
 
+    async def all_are_deleted():
+        for name in NAMES:
+            await user.delete(name)
+        return await widgets.are_gone()
+
     await eventually(all_are_up_to_date)
-    for name in NAMES:
-        await widgets.delete(name)
-    await eventually(widgets.are_gone)
+    await eventually(all_are_deleted)
     assert operator.reconciled <= operator.cleaned
     assert operator.overlaps == []
     assert not any(each.done() for each in replicas)
