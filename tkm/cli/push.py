@@ -84,7 +84,7 @@ async def run(
     earlier = await _base(session, base, repository, signer) if base is not None else None
     with output.progress("Pushing", total) as progress:
         packing = Packing(
-            strip, built_for, progress, record_times, earlier, lambda note: output.note([note]), not append
+            strip, built_for, progress, record_times, earlier, lambda note: output.note([note]), lists_files=not append
         )
         if format == "mcv":
             root, variants = await push_mcv(repository, trees, packing)

@@ -68,7 +68,7 @@ class Append:
             if image == current:
                 return image
             await self.sign(part)  # A registry may refuse to serve anything that is not signed.
-            await repository.put_manifest(receipt := _listing(part, needed))
+            await repository.put_manifest(receipt := _receipt_for(part, needed))
             await self.sign(receipt)
             if await tagged_image(repository) == current:
                 await repository.put_manifest(image, repository.reference.version)
@@ -130,7 +130,7 @@ async def tagged_image(repository: Repository) -> RawManifest | None:
         return None
 
 
-def _listing(image: RawManifest, parts: Sequence[str]) -> RawManifest:
+def _receipt_for(image: RawManifest, parts: Sequence[str]) -> RawManifest:
     annotations = {**(image.parsed.annotations or {}), _PARTS: " ".join(parts)}
     return image.parsed.model_copy(update={"annotations": annotations}).encode()
 

@@ -42,7 +42,7 @@ async def push_changes(
 ) -> tuple[PackedTree, Listing]:
     """Returns `old`, with a layer for the difference if `members` differ from its files."""
     is_opaque = KINDS[old.tree.kind].is_opaque
-    before, files = await _listing_of(base, old, scratch), await in_thread(_fingerprints, members)
+    before, files = await _listing_of_base(base, old, scratch), await in_thread(_fingerprints, members)
     changes = changes_since(before.files, members, files)
     # To apply a whiteout, an unpack visits all that is below it.
     entries = before.entries + entries_in([each.name for each in changes]) + entries_in(before.files.keys() - files)
@@ -83,7 +83,7 @@ def _check(tree: Listing, layers: int, most_layers: int, size: int, limits: Limi
         raise NoDelta("with the base's files, it would exceed the limit files or the limit unpackedBytes")
 
 
-async def _listing_of(base: Base, old: PackedTree, scratch: Path) -> Listing:
+async def _listing_of_base(base: Base, old: PackedTree, scratch: Path) -> Listing:
     if layer := base.listings.get(key_of(old.layers)):
         return await read_listing(base.repository, layer, scratch)
     (root := scratch / "base").mkdir()
