@@ -2,10 +2,14 @@
 
 import contextlib
 import os
+import shutil
+import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
+from harness.needs import needs
 from tkm._common.files import walk_files
 from tkm.agent.volumes.copier import Copier
 
@@ -114,3 +118,25 @@ def test_a_pod_that_swaps_directories_for_links_during_the_copy_never_leads_it_o
         done.set()
         pod.join()
     assert os.listdir(outside) == ["file"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it mounts a loop device")
+def test_on_xfs_a_copy_takes_no_room_and_writing_to_it_leaves_the_original_alone(tmp_path):
+    needs(shutil.which("mkfs.xfs"), "Debian's package xfsprogs")
+    if "xfs" not in Path("/proc/filesystems").read_text():
+        pytest.skip("the kernel has no XFS")
+    (disk := tmp_path / "disk").mkdir()
+    subprocess.run(["mkfs.xfs", "-q", "-d", f"file,name={tmp_path}/xfs,size=320m"], check=True)
+    subprocess.run(["mount", "-o", "loop", tmp_path / "xfs", disk], check=True)
+    try:
+        tree, volume = write(disk / "tree", {"a/large": (text := "x" * (32 << 20))}), write(disk / "volume", {})
+        free = shutil.disk_usage(disk).free
+
+        Copier([tree]).copy_into(volume, FOREVER)
+
+        assert free - shutil.disk_usage(disk).free < 1 << 20
+        with (volume / "a/large").open("r+") as file:
+            file.write("y")
+        assert (read(tree) == {"a/large": text}, read(volume) == {"a/large": f"y{text[1:]}"}) == (True, True)
+    finally:
+        subprocess.run(["umount", disk], check=True)

@@ -6,6 +6,7 @@ descriptors: it follows no symlink, writes only to files that it has just create
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import shutil
 import stat
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 _STAGING = ".tkm-staging"
 _BLOCK_BYTES = 4096
+_FICLONE, _CLONED_FROM_BYTES = 0x40049409, 16 << 10
 _PUBLISHED_LAST = ("__grp__", "fxgraph", "aotautograd")
 """A compiler that finds a Triton group file or an Inductor graph expects the other files to be there."""
 
@@ -137,14 +139,25 @@ def _write(name: str, source: _File | _Directory, parent: int, not_after_ns: int
             for child, content in source.items():
                 _write(child, content, directory, not_after_ns)
         return
-    with contextlib.ExitStack() as stack:
-        stack.callback(os.close, original := os.open(source.path, os.O_RDONLY))
-        stack.callback(os.close, copy := os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent))
-        while os.sendfile(copy, original, None, 1 << 30):
-            pass
-        os.fchmod(copy, stat.S_IMODE(source.status.st_mode) & 0o777)
-        modified_ns = source.status.st_mtime_ns
-        os.utime(copy, ns=(modified_ns if not_after_ns is None else min(modified_ns, not_after_ns),) * 2)
+    with open(source.path, "rb", buffering=0) as original:
+        copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
+        try:
+            _copy_content(original.fileno(), copy, source.status.st_size)
+            os.fchmod(copy, stat.S_IMODE(source.status.st_mode) & 0o777)
+            modified_ns = source.status.st_mtime_ns
+            os.utime(copy, ns=(modified_ns if not_after_ns is None else min(modified_ns, not_after_ns),) * 2)
+        finally:
+            os.close(copy)
+
+
+def _copy_content(original: int, copy: int, size: int) -> None:
+    """On XFS and Btrfs, a clone shares the original's blocks until one of the two files is written."""
+    if size >= _CLONED_FROM_BYTES:
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(copy, _FICLONE, original)
+            return
+    while size > 0 and (sent := os.sendfile(copy, original, None, size)):
+        size -= sent
 
 
 class _Publication(NamedTuple):
