@@ -48,6 +48,23 @@ def with_crane(image, scratch):
     return time.perf_counter() - started
 
 
+def downloaded_layers(image, directory):
+    name = image.rpartition(":")[0]
+    child, *_ = json.loads(crane("manifest", image))["manifests"]
+    for number, layer in enumerate(json.loads(crane("manifest", f"{name}@{child['digest']}"))["layers"]):
+        with (path := Path(directory, f"layer-{number}")).open("wb") as file:
+            subprocess.run([program("crane"), "blob", f"{name}@{layer['digest']}"], stdout=file, check=True)
+        yield path
+
+
+def with_tar(image, scratch):
+    """Only unpacks, which no pull can avoid."""
+    (layer,) = downloaded_layers(image, scratch)
+    started = time.perf_counter()
+    subprocess.run(["tar", "--zstd", "-xf", layer, "-C", scratch], check=True)
+    return time.perf_counter() - started
+
+
 def as_the_agent(image, scratch):
     async def pull():
         async with Registries(NETWORK) as registries:
@@ -73,6 +90,8 @@ def compare(name, theirs, directory, rounds):
         "agent, mcv's format": (as_the_agent, theirs),
         "agent, repacked": (as_the_agent, f"{theirs}-whole"),
         "agent, stripped": (as_the_agent, f"{theirs}-stripped"),
+        "tar, repacked": (with_tar, f"{theirs}-whole"),
+        "tar, stripped": (with_tar, f"{theirs}-stripped"),
     }
     times = {way: [] for way in ways}
     for _ in range(rounds * 3):
@@ -117,8 +136,8 @@ def timed(*command):
     return time.perf_counter() - started, done.stderr
 
 
-def against_tar(arguments, tar_arguments):
-    theirs, _ = timed("tar", *tar_arguments)
+def against_tar(arguments, *tar_runs):
+    theirs = sum(timed("tar", *each)[0] for each in tar_runs)
     ours, kilobytes = timed(sys.executable, "-c", MEASURED_CLI, *arguments)
     return {"seconds": ours, "megabytes": int(kilobytes) / 1024, "tar": theirs, "ratio": ours / theirs}
 
@@ -134,7 +153,7 @@ async def cost_of_a_revision(images, scratch):
                 fetcher.progress = chunks.append
 
                 async def fill(into, fetcher=fetcher, variant=variant, base=base):
-                    present = base and Present(1, await store.link_files(base, into))
+                    present = base and Present(len(variant.layers) - 1, await store.link_files(base, into))
                     return await fetcher.fetch(variant, into, open_to_all=True, present=present)
 
                 await store.add(key := str(len(fetched)), variant.tree.kind, fill, base=base)
@@ -150,23 +169,21 @@ def at_size(files, registry, kernels, scratch):
     level = 3 if files * 20_000 >= 1 << 28 else 9  # This is the level that TKM chooses.
     figures = {"push": against_tar(("push", image, source), ("-I", f"zstd -{level}", "-cf", layer, "-C", source, "."))}
 
-    child, _listings = json.loads(crane("manifest", image))["manifests"]
-    (blob,) = json.loads(crane("manifest", f"{registry}/large@{child['digest']}"))["layers"]
-    with layer.open("wb") as file:
-        subprocess.run([program("crane"), "blob", f"{registry}/large@{blob['digest']}"], stdout=file, check=True)
+    layers = list(downloaded_layers(image, scratch))
     (scratch / "untarred").mkdir()
-    figures["pull"] = against_tar(
-        ("pull", image, scratch / "pulled"), ("--zstd", "-xf", layer, "-C", scratch / "untarred")
-    )
+    extractions = (("--zstd", "-xf", each, "-C", scratch / "untarred") for each in layers)
+    figures["pull"] = against_tar(("pull", image, scratch / "pulled"), *extractions)
     for name in ("pulled", "untarred"):
         remove_tree(scratch / name)
 
     write_entries(source, range(0, entries, 100), kernels, seed=1)
     seconds, _ = timed(sys.executable, "-m", "tkm.cli", "push", f"{image}-next", source, "--base", image)
+    reading, _ = timed("sh", "-c", 'tar -cf - -C "$0" . | openssl sha256', source)
     remove_tree(source)
     figures["1% revision"] = asyncio.run(cost_of_a_revision([image, f"{image}-next"], scratch / "store"))
     figures["1% revision"] |= {
         "seconds to push": seconds,
+        "seconds for tar | openssl sha256": reading,
         "share of a whole push": seconds / figures["push"]["seconds"],
     }
     remove_tree(scratch / "store")

@@ -56,6 +56,12 @@ def skopeo(*arguments):
     return _run("skopeo", "--insecure-policy", *arguments)
 
 
+def layers_of(image):
+    child, *_ = json.loads(crane("manifest", image))["manifests"]
+    manifest = json.loads(crane("manifest", f"{image.rpartition(':')[0]}@{child['digest']}"))
+    return manifest["annotations"]["io.tkm.format"], [layer["digest"] for layer in manifest["layers"]]
+
+
 def _run(name, *arguments):
     done = subprocess.run([program(name), *map(str, arguments)], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr

@@ -57,7 +57,7 @@ class Node:
                 raise error
             return sizes
 
-        await self.capacity.add(key, "triton", StatedSize(stated, largest_layer=BLOCK), fill)
+        await self.capacity.add(key, "triton", StatedSize(stated, downloads=BLOCK), fill)
 
     async def refusal(self, *arguments, **options):
         with pytest.raises(NoSpace) as refused:

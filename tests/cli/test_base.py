@@ -1,20 +1,13 @@
 """`tkm push --base`, which adds a layer of changes to an earlier image."""
 
-import json
 import os
 import shutil
 
 import pytest
 
-from harness.registry import crane
+from harness.registry import layers_of
 from harness.workloads import NEW_SHAPE, SIX, run_triton, tkm, tkm_json
 from tkm._common.certificates import issue
-
-
-def layers_of(image):
-    child, *_ = json.loads(crane("manifest", image))["manifests"]
-    manifest = json.loads(crane("manifest", f"{image.rpartition(':')[0]}@{child['digest']}"))
-    return manifest["annotations"]["io.tkm.format"], [layer["digest"] for layer in manifest["layers"]]
 
 
 def test_a_revision_shares_its_bases_layer_and_holds_exactly_its_own_entries(triton_cache, image, tmp_path):
@@ -90,3 +83,21 @@ def test_the_layers_of_a_base_in_another_repository_are_copied(large, image, tmp
     digest = tkm_json("push", base := f"oci:{tmp_path}/base", *large[0])["digest"]
     tkm("push", image, *large[0], "--base", f"{base}@{digest}")
     assert tkm_json("pull", image, tmp_path / "pulled")["digest"] == digest
+
+
+def test_a_tree_of_several_layers_stores_a_duplicate_once_and_can_be_a_base(triton_cache, image, tmp_path):
+    first, last = sorted((cache := triton_cache()).iterdir())
+    for entry in (first, last):
+        (entry / "matmul.ttir").write_bytes(bytes(130 << 20))
+    (first / "matmul.llir").write_bytes(noise := os.urandom(1 << 20).hex().encode())
+    (last / "matmul.ttgir").write_bytes(noise)
+
+    assert tkm_json("push", image, cache)["trees"][0]["packedSize"] < 0.8 * len(noise)
+    version, layers = layers_of(image)
+    run_triton(cache, shapes=NEW_SHAPE)
+    tkm("push", image, cache, "--base", image)
+
+    assert (version, len(layers), layers_of(image)[1][:-1]) == ("2", 2, layers)
+    tkm("pull", image, pulled := tmp_path / "pulled")
+    assert (pulled / last.name / "matmul.ttgir").read_bytes() == noise
+    assert run_triton(pulled).all_hit

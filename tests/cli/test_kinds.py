@@ -8,7 +8,7 @@ from harness import vllm_caches
 from harness.needs import needs
 from harness.workloads import run_inductor, run_triton, tkm, tkm_json
 from tkm.caches.targets import host_cpu
-from tkm.oci.compression import decompressing
+from tkm.oci.compression import decompressed
 
 
 def test_torch_compile_hits_after_push_and_pull(image, inductor_cache, tmp_path):
@@ -70,7 +70,9 @@ def test_no_secret_of_vllms_is_pushed(tmp_path):
     vllm_caches.standalone(tmp_path / "vllm", env={"VLLM_API_KEY": "sk-very-secret", "K_SCALE_CONSTANT": 200})
     for format in ("tkm", "mcv"):
         tkm("push", f"oci:{tmp_path}/{format}", tmp_path / "vllm", "--format", format)
-    blobs = b"".join(decompressing(blob.open("rb")).read() for blob in tmp_path.glob("*/blobs/sha256/*"))
+    blobs = b"".join(
+        chunk for blob in tmp_path.glob("*/blobs/sha256/*") for chunk in decompressed(blob.open("rb"), 1 << 30, 1 << 20)
+    )
     assert blobs.count(b"K_SCALE_CONSTANT") == 2
     assert b"sk-very-secret" not in blobs
 

@@ -4,18 +4,23 @@ import json
 import os
 import subprocess
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 
 from harness.hub_store import checked_layer, files_of, opened_store, origins_in
 from harness.registry import crane
 from tkm.api.hub import Partition, Upload
+from tkm.api.learning import LearningSpec
+from tkm.caches.kinds import CacheTable
 from tkm.caches.origins import Origin
 from tkm.caches.targets import gpu_target
 from tkm.hub.compaction import Bounds, Rewrite, plan
+from tkm.hub.export import Exports
 from tkm.hub.migration import move_from_directory
 from tkm.hub.places import InRegistry
 from tkm.hub.store import CacheStore
+from tkm.images.push import trees_in
 from tkm.learned import layers
 from tkm.oci.client import Registries
 from tkm.oci.errors import BadImage
@@ -175,3 +180,27 @@ async def test_an_image_moves_into_a_registry_where_replaced_manifests_are_delet
 def test_only_a_clearly_better_measurement_replaces_a_tuning_result(timing, replaces):
     busy = Origin(version="a", teacher="busy", best_timing=1.0, learned_at=1)
     assert Origin(version="b", teacher="other", best_timing=timing).replaces(busy) is replaces
+
+
+async def test_a_large_export_adds_a_layer_for_new_entries_and_is_whole_again_once_one_is_withdrawn(
+    tmp_path, triton_cache
+):
+    store, exports, root = await opened_store(tmp_path), Exports(CacheTable()), triton_cache()
+    spec = LearningSpec.model_construct(export=True, cache=SimpleNamespace(uid="uid"))
+    first, second = os.listdir(root)
+    (root / first / "matmul.ttir").write_bytes(bytes(17 << 20))
+
+    async def exported_layers():
+        digest, _ = await exports.update(spec, store)
+        layout = await exports.places_of(spec)[-1].open()
+        (tree,) = await trees_in(layout, await layout.manifest(digest))
+        assert all([await layout.has_blob(each) for each in tree.layers])
+        return tree.digests
+
+    await add(store, root, keys=[first])
+    (base,) = await exported_layers()
+    await add(store, root, keys=[second])
+    assert (await exported_layers())[:-1] == (base,)
+    await store.rewrite(Rewrite({name: {first} & set(each.entries) for name, each in store.records.items()}))
+    await store.commit(list(store.records))
+    assert await exported_layers() == (base,)

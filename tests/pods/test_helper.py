@@ -15,7 +15,7 @@ from harness.container import Container
 from harness.hosted_registries import Harbor, Quay
 from harness.private_registry import auth
 from harness.proxy import FaultProxy
-from harness.registry import crane
+from harness.registry import crane, layers_of
 from harness.signing import PASSWORD
 from harness.workloads import EXTENSION, NEW_SHAPE, run_triton, tkm, tkm_json, torch_python
 from tkm._config import Config
@@ -86,6 +86,27 @@ def push_part(pod, cache, image, **plan):
     cache(into=pod.triton)
     pod.helper("pack")
     return pod.helper("push", image=image, **plan)["digest"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("will_be_signed", [False, True])
+def test_a_large_build_sends_only_what_it_adds_and_keeps_nothing_that_it_has_lost(
+    image, triton_cache, tmp_path, will_be_signed
+):
+    next((cache := triton_cache()).glob("*/*.ttir")).write_bytes(bytes(17 << 20))
+
+    def build(name):
+        pod, copy = Pod(tmp_path / name), lambda into: shutil.copytree(cache, into, dirs_exist_ok=True)
+        pod.helper("publish", image=image, digests=[push_part(pod, copy, image, willBeSigned=will_be_signed)])
+        tkm("pull", image, pulled := tmp_path / f"{name}-pulled")
+        assert sorted(os.listdir(pulled)) == sorted(os.listdir(cache))
+        return layers_of(image)[1]
+
+    (first,), before = build("first"), set(cache.iterdir())
+    run_triton(cache, shapes=NEW_SHAPE)
+    assert build("more")[:-1] == [first]
+    shutil.rmtree(*set(cache.iterdir()) - before)
+    assert build("less") == [first]
 
 
 @pytest.mark.slow

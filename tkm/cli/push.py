@@ -22,7 +22,6 @@ from tkm.images.contents import bound_path, members_of, summarise
 from tkm.images.delta import Base
 from tkm.images.describe import describe, image_manifests
 from tkm.images.fetch import Fetcher
-from tkm.images.listing import listings_in
 from tkm.images.mcv_write import push_mcv
 from tkm.images.model import TREE_NAME, VARIABLE_NAME, Image
 from tkm.images.push import Packing, push_index, push_trees, replaces, trees_in
@@ -84,7 +83,12 @@ async def run(
     earlier = await _base(session, base, repository, signer) if base is not None else None
     with output.progress("Pushing", total) as progress:
         packing = Packing(
-            strip, built_for, progress, record_times, earlier, lambda note: output.note([note]), lists_files=not append
+            strip=strip,
+            built_for=built_for,
+            progress=progress,
+            record_times=record_times,
+            base=earlier,
+            note=lambda note: output.note([note]),
         )
         if format == "mcv":
             root, variants = await push_mcv(repository, trees, packing)
@@ -110,15 +114,15 @@ async def _base(session: Session, ref: str, destination: Repository, signer: Pri
     except ImageNotFound:
         output.warn([f"the base {ref} does not exist, so every tree is packed whole"])
         return None
-    listings = await listings_in(repository, root)
-    if listings and not await _is_believed(repository, root, destination, signer):
+    base = Base(repository, await trees_in(repository, root))
+    if any(each.listing for each in base.trees) and not await _is_believed(repository, root, destination, signer):
         output.note([f"downloading {ref} to compare it: to avoid that, name it by its digest, or sign it with --key"])
-        listings = {}
-    return Base(repository, await trees_in(repository, root), listings)
+        return base.without_listings()
+    return base
 
 
 async def _is_believed(base: Repository, root: RawManifest, destination: Repository, signer: PrivateKey | None) -> bool:
-    """A false listing could hide a file in the result. Anyone who may write to the destination could put one there."""
+    """Without a signature, anyone who may write to the destination could put any file there anyway."""
     if base.reference.digest:
         return True
     if signer is None:

@@ -15,9 +15,10 @@ from tkm.caches.misses.scanner import Findings, MissScanner
 from tkm.helper import parts
 from tkm.helper.environment import Environment
 from tkm.helper.outside import left_in_temporary_directory, query_watcher
+from tkm.images.delta import Base
 from tkm.images.merge import can_merge, merged
 from tkm.images.native import PackedTree
-from tkm.images.push import Packing, push_index, push_trees, trees_in
+from tkm.images.push import Packing, copy_trees, push_index, push_trees, trees_in
 from tkm.oci.errors import ImageNotFound
 from tkm.oci.manifests import RawManifest
 from tkm.oci.reference import Reference
@@ -57,9 +58,8 @@ async def pack(environment: Environment) -> Outcome:
         )
         raise NothingCompiled("; ".join([advice, *seen, *warnings])) from None
     print(*(printable(warning, 4096) for warning in warnings), sep="\n")
-    index = await push_index(
-        layout, await push_trees(layout, trees, Packing(plan.strip, plan.built_for, record_times=True))
-    )
+    packing = Packing(strip=plan.strip, built_for=plan.built_for, record_times=True)
+    index = await push_index(layout, await push_trees(layout, trees, packing))
     await layout.put_manifest(index, "latest")
     written = (trees[0].source.root / trees[0].files()[0]).stat()
     return Outcome(digest=index.digest, owner=(written.st_uid, written.st_gid))
@@ -75,11 +75,29 @@ async def push(environment: Environment) -> Outcome:
     layout = _layout(environment)
     repository = await environment.open()
     trees = await trees_in(layout, await layout.manifest("latest"))
-    for layer in (layer for tree in trees for layer in tree.layers):
-        await repository.put_blob(layer, environment.scratch / "image/blobs" / layer.digest.replace(":", "/"))
+    base = (
+        await _last_output(repository, environment.plan.will_be_signed) if any(each.listing for each in trees) else None
+    )
+    try:
+        trees = await copy_trees(layout, repository, trees, Packing(base=base, note=print))
+    except (TkmError, OSError) as error:  # What was compiled must not be lost for the sake of a smaller image.
+        if base is None:
+            raise
+        print(f"pushing whole trees, because they could not be compared with {repository.reference}: {error}")
+        trees = await copy_trees(layout, repository, trees, Packing())
     index = await push_index(repository, trees)
     await parts.keep(repository, index, environment.plan.target_name, environment.plan.will_be_signed)
     return Outcome(digest=index.digest, targets=tuple(dict.fromkeys(str(tree.target) for tree in trees))[:16])
+
+
+async def _last_output(repository: Repository, will_be_signed: bool) -> Base | None:
+    """This step has no key to verify the image with, so for a signed build it compares with the files themselves."""
+    try:
+        base = Base(repository, await trees_in(repository, await repository.manifest()), is_implicit=True)
+    except TkmError as error:
+        print(f"pushing whole trees, because there is no earlier image to build on: {error}")
+        return None
+    return base.without_listings() if will_be_signed else base
 
 
 async def check(environment: Environment) -> Outcome:

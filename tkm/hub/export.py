@@ -18,8 +18,9 @@ from tkm.caches.local import LocalTree, Source, read_trees
 from tkm.caches.targets import Target, cpu_target
 from tkm.hub.places import InDirectory
 from tkm.hub.store import CacheStore
+from tkm.images.delta import Base
 from tkm.images.fetch import Fetcher
-from tkm.images.push import Packing, push_index, push_trees
+from tkm.images.push import Packing, push_index, push_trees, trees_in
 from tkm.learned.choice import latest_workloads, segments_for
 from tkm.learned.image import SegmentRecord
 
@@ -33,6 +34,14 @@ class _Export:
     entries: set[tuple[Partition, str, str]] = field(default_factory=set)
     places: list[InDirectory] = field(default_factory=list)
     """The last two, since the operator may still be copying the earlier one."""
+
+    async def as_base(self) -> Base | None:
+        """Returns its large trees, so that the next export adds only what is new to them."""
+        if not self.digest:
+            return None
+        layout = await self.places[-1].open()
+        trees = await trees_in(layout, await layout.manifest(self.digest))
+        return Base(layout, [each for each in trees if each.listing], is_implicit=True)
 
 
 class Exports:
@@ -63,7 +72,8 @@ class Exports:
             return last.digest, wait
         place, unpacked = InDirectory(store.new_file()), store.new_file()
         try:
-            last.digest, last.entries = await self._write(store, records, unpacked, place), entries
+            base = await last.as_base() if last.entries <= entries else None
+            last.digest, last.entries = await self._write(store, records, unpacked, place, base), entries
         except BaseException:
             await place.remove()
             raise
@@ -74,7 +84,9 @@ class Exports:
             await last.places.pop(0).remove()
         return last.digest, _NEVER
 
-    async def _write(self, store: CacheStore, records: list[SegmentRecord], scratch: Path, place: InDirectory) -> str:
+    async def _write(
+        self, store: CacheStore, records: list[SegmentRecord], scratch: Path, place: InDirectory, base: Base | None
+    ) -> str:
         """With nothing to export, the image is empty, so that its tag stops serving what was withdrawn."""
         groups = defaultdict[tuple[str, Target], list[SegmentRecord]](list)
         for record in records:
@@ -89,7 +101,7 @@ class Exports:
             await fetcher.fetch(replace(group[-1].files, layers=layers, tree=replace(tree, kind="opaque")), source.root)
             seconds = {key: entry.seconds for record in group for key, entry in record.entries.items()}
             for local in await asyncio.to_thread(_read, source, target):
-                (each,) = await push_trees(layout, [local], Packing(built_for=tree.built_for))
+                (each,) = await push_trees(layout, [local], Packing(built_for=tree.built_for, base=base))
                 kernels = (entry.files[0].partition("/")[0] for entry in local.entries if entry.role == "kernel")
                 milliseconds = round(1000 * sum(seconds.get(key, 0) for key in kernels)) or None
                 packed[name, local.target] = replace(each, tree=replace(each.tree, kernel_milliseconds=milliseconds))

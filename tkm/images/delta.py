@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tkm._common.threads import checkpoint, in_thread
 from tkm.caches.kinds import KINDS
 from tkm.images.fetch import Fetcher, unpacker_for
-from tkm.images.listing import Listing, key_of, read_listing
+from tkm.images.listing import Listing, read_listing
 from tkm.images.native import PackedTree
 from tkm.oci.compression import zstd_compressing
 from tkm.oci.limits import Limits
-from tkm.oci.manifests import LAYER_ZSTD, Descriptor
-from tkm.oci.pack import Member, entries_in, write_layer
+from tkm.oci.manifests import LAYER_ZSTD
+from tkm.oci.pack import Duplicates, Member, entries_in, write_layer
 from tkm.oci.repository import Repository
-from tkm.oci.unpack import WHITEOUT
+from tkm.oci.unpack import WHITEOUT, Unpacker
 
 MOST_LAYERS = 16
 
@@ -29,8 +29,13 @@ class Base:
 
     repository: Repository
     trees: Sequence[PackedTree]
-    listings: Mapping[str, Descriptor] = field(default_factory=dict)
-    """Those that are believed. A tree without one is downloaded."""
+    """One that has no listing is downloaded, to be compared."""
+    is_implicit: bool = False
+    """True if no user chose this base. Nothing that a tree has lost may then stay behind in the base's layers."""
+
+    def without_listings(self) -> "Base":
+        """A false listing could hide a file in the result, so one that an untrusted party could write is not used."""
+        return replace(self, trees=[replace(each, listing=None) for each in self.trees])
 
 
 class NoDelta(Exception):
@@ -44,20 +49,22 @@ async def push_changes(
     is_opaque = KINDS[old.tree.kind].is_opaque
     before, files = await _listing_of_base(base, old, scratch), await in_thread(_fingerprints, members)
     changes = changes_since(before.files, members, files)
+    # Except in an opaque tree, a file's name follows from its source, so another version of it reveals nothing.
+    if base.is_implicit and not (
+        before.files.items() <= files.items() if is_opaque else before.files.keys() <= files.keys()
+    ):
+        raise NoDelta("the base has files that the tree no longer has")
     # To apply a whiteout, an unpack visits all that is below it.
     entries = before.entries + entries_in([each.name for each in changes]) + entries_in(before.files.keys() - files)
     after = Listing(files=files, entries=entries, size=before.size + _size(changes))
     _check(after, len(old.layers) + bool(changes), most_layers, _size(members), repository.limits)
     for layer in old.layers:
-        if not await repository.has_blob(layer):
-            with (copy := scratch / layer.digest).open("wb") as file:
-                await base.repository.download(layer, file)
-            await repository.put_blob(layer, copy)
+        await repository.copy_blob(layer, base.repository)
     if not changes:
         return old, after
-    written = list[bytes]()
+    written, duplicates = list[bytes](), None if is_opaque else Duplicates(changes)
     new = await write_layer(
-        scratch / "changes", changes, LAYER_ZSTD, zstd_compressing, link_duplicates=not is_opaque, fingerprints=written
+        scratch / "changes", changes, LAYER_ZSTD, zstd_compressing, duplicates=duplicates, fingerprints=written
     )
     await repository.put_blob(new.descriptor, new.path)
     after.files |= {
@@ -84,15 +91,20 @@ def _check(tree: Listing, layers: int, most_layers: int, size: int, limits: Limi
 
 
 async def _listing_of_base(base: Base, old: PackedTree, scratch: Path) -> Listing:
-    if layer := base.listings.get(key_of(old.layers)):
-        return await read_listing(base.repository, layer, scratch)
-    (root := scratch / "base").mkdir()
-    unpacker = unpacker_for(old.variant, root, base.repository.limits)
-    await Fetcher(base.repository).apply(old.variant.layers, unpacker, scratch)
-    members = await in_thread(members_in, root, old.tree.name, unpacker.sizes(), KINDS[old.tree.kind].is_opaque)
+    if old.listing:
+        return await read_listing(base.repository, old.listing[0], scratch)
+    members, unpacker = await unpacked(base.repository, old, scratch / "base")
     return Listing(
         files=await in_thread(_fingerprints, members), entries=unpacker.entries_counted, size=unpacker.bytes_written
     )
+
+
+async def unpacked(repository: Repository, packed: PackedTree, root: Path) -> tuple[list[Member], Unpacker]:
+    """Unpacks a tree into the new directory `root`, and returns its files as they would be packed again."""
+    root.mkdir()  # noqa: ASYNC240
+    unpacker, tree = unpacker_for(packed.variant, root, repository.limits), packed.tree
+    await Fetcher(repository).apply(packed.variant.layers, unpacker, root.parent)
+    return await in_thread(members_in, root, tree.name, unpacker.sizes(), KINDS[tree.kind].is_opaque), unpacker
 
 
 def members_in(root: Path, prefix: str, paths: Collection[str], has_times: bool) -> list[Member]:

@@ -1,13 +1,14 @@
 """Downloads and unpacks one tree."""
 
-import asyncio
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tkm._common.threads import in_thread
+from tkm._common.waiting import one_behind
 from tkm.caches.kinds import KINDS
 from tkm.images.model import Blob, Variant
 from tkm.oci.limits import Limits
@@ -52,21 +53,22 @@ class Fetcher:
         return unpacker.sizes()
 
     async def apply(self, layers: Sequence[Blob], unpacker: Unpacker, scratch: Path, keep: bool = False) -> None:
-        for layer in layers:
-            async with self._downloaded(layer, scratch, keep) as spool:
-                await in_thread(unpacker.apply, spool)
+        """Downloads each layer while the one before it is unpacked."""
 
-    @contextlib.asynccontextmanager
-    async def _downloaded(self, layer: Blob, scratch: Path, keep: bool) -> AsyncIterator[BinaryIO]:
-        with contextlib.ExitStack() as stack:
-            if (spool := self._kept.get(layer)) is None:
-                spool = await asyncio.to_thread(_spool_in, scratch)
-                stack.enter_context(spool)
-                await self.repository.download(layer.descriptor, spool, self.progress)
-                if self._keep_until and keep:
-                    self._keep_until.enter_context(stack.pop_all())
-                    self._kept[layer] = spool
-            yield spool
+        async def unpack(layer: Blob, spool: BinaryIO) -> None:
+            await in_thread(unpacker.apply, spool)
+            if layer not in self._kept:
+                await in_thread(spool.close)
+
+        async with contextlib.AsyncExitStack() as spools, one_behind() as start:
+            for layer in layers:
+                if (spool := self._kept.get(layer)) is None:
+                    owner = self._keep_until if keep and self._keep_until else spools
+                    spool = owner.enter_context(await in_thread(_spool_in, scratch))
+                    await self.repository.download(layer.descriptor, spool, self.progress)
+                    if owner is not spools:
+                        self._kept[layer] = spool
+                await start(partial(unpack, layer, spool))
 
 
 def _spool_in(directory: Path) -> BinaryIO:

@@ -11,8 +11,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from tkm._common.files import read_small
+from tkm._common.scratch import scratch_directory
 from tkm._common.threads import in_thread
-from tkm.images.native import ZSTD
+from tkm.images.native import ZSTD, diff_ids_of
 from tkm.oci.compression import zstd_quickly
 from tkm.oci.errors import BadImage
 from tkm.oci.manifests import (
@@ -50,13 +51,14 @@ def key_of(layers: Sequence[Descriptor]) -> str:
 
 
 async def push_listing(
-    repository: Repository, listing: Listing, layers: Sequence[Descriptor], scratch: Path
+    repository: Repository, listing: Listing, layers: Sequence[Descriptor]
 ) -> tuple[Descriptor, str]:
     """Returns its layer, and that layer's diff ID."""
     content = json.dumps(dict(listing)).encode()  # Unlike pydantic, this takes a name that is not UTF-8.
     member = Member(_FILE, content, len(content))
-    layer = await write_layer(scratch / "listing", [member], LAYER_ZSTD, zstd_quickly, link_duplicates=False)
-    await repository.put_blob(layer.descriptor, layer.path)
+    async with scratch_directory() as scratch:
+        layer = await write_layer(scratch / "listing", [member], LAYER_ZSTD, zstd_quickly)
+        await repository.put_blob(layer.descriptor, layer.path)
     return layer.descriptor.model_copy(update={"annotations": {_FILES_OF: key_of(layers)}}), layer.diff_id
 
 
@@ -69,11 +71,13 @@ async def push_manifest_of(repository: Repository, listings: Sequence[tuple[Desc
     return manifest.descriptor.model_copy(update={"platform": _PLATFORM, "annotations": {_LISTINGS: "1", ZSTD: "true"}})
 
 
-async def listings_in(repository: Repository, root: RawManifest) -> Mapping[str, Descriptor]:
-    """Returns each listing's layer, by the `key_of` the layers that it describes."""
+async def listings_in(repository: Repository, root: RawManifest) -> Mapping[str, tuple[Descriptor, str]]:
+    """Returns each listing's layer and diff ID, by the `key_of` the layers that it describes."""
     entry = next((each for each in root.parsed.manifests or () if each.annotation(_LISTINGS) == "1"), None)
-    layers = (await repository.manifest(entry.digest)).parsed.layers if entry else ()
-    return {layer.annotation(_FILES_OF) or "": layer for layer in layers or ()}
+    if not (entry and (manifest := (await repository.manifest(entry.digest)).parsed).config):
+        return {}
+    diff_ids = diff_ids_of(manifest, await repository.read(manifest.config))
+    return {layer.annotation(_FILES_OF) or "": (layer, diff_ids[layer.digest]) for layer in manifest.layers or ()}
 
 
 async def read_listing(repository: Repository, layer: Descriptor, scratch: Path) -> Listing:

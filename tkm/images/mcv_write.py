@@ -52,14 +52,7 @@ async def push_mcv(
     limits = repository.limits
     check_limits(members, replace(limits, unpacked_bytes=min(limits.unpacked_bytes, limits.mcv_bytes)))
     async with scratch_directory() as scratch:
-        layer = await write_layer(
-            scratch / "layer",
-            members,
-            DOCKER_LAYER,
-            gzip_compressing,
-            link_duplicates=False,  # mcv writes no hard links.
-            progress=packing.progress,
-        )
+        layer = await write_layer(scratch / "layer", members, DOCKER_LAYER, gzip_compressing, progress=packing.progress)
         await repository.put_blob(layer.descriptor, layer.path)
     config = canonical_json(
         {

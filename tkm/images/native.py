@@ -95,18 +95,20 @@ def _layers_by_tree(manifest: Manifest) -> list[tuple[Descriptor, ...]]:
 
 
 def packed_trees(manifest: Manifest, config: bytes) -> list[PackedTree]:
-    try:
-        diff_ids = dict(zip((each.digest for each in manifest.layers or ()), _diff_ids(config), strict=True))
-    except (ValueError, LookupError, TypeError, RecursionError):
-        raise BadImage("the image's configuration does not match its layers") from None
+    diff_ids = diff_ids_of(manifest, config)
     return [
         PackedTree(variant.target, variant.tree, layers, tuple(diff_ids[layer.digest] for layer in layers))
         for variant, layers in zip(variants_of(manifest), _layers_by_tree(manifest), strict=True)
     ]
 
 
-def _diff_ids(config: bytes) -> list[str]:
-    return [str(each) for each in json.loads(config)["rootfs"]["diff_ids"]]
+def diff_ids_of(manifest: Manifest, config: bytes) -> dict[str, str]:
+    """Returns each layer's diff ID, by its digest."""
+    try:
+        diff_ids = map(str, json.loads(config)["rootfs"]["diff_ids"])
+        return dict(zip((each.digest for each in manifest.layers or ()), diff_ids, strict=True))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise BadImage("the image's configuration does not match its layers") from None
 
 
 def build_manifest(

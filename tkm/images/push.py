@@ -3,27 +3,34 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, groupby
 
 from tkm._common.scratch import scratch_directory
 from tkm._common.threads import in_thread
+from tkm._common.waiting import one_behind
 from tkm.caches.kind import BadCache
+from tkm.caches.kinds import KINDS
 from tkm.caches.local import LocalTree
 from tkm.caches.targets import Target
 from tkm.images import native
 from tkm.images.contents import kernel_milliseconds, members_of, summarise
-from tkm.images.delta import MOST_LAYERS, Base, NoDelta, push_changes
+from tkm.images.delta import MOST_LAYERS, Base, NoDelta, push_changes, unpacked
 from tkm.images.describe import NotACache, image_manifests
-from tkm.images.listing import LISTED_FROM_BYTES, Listing, push_listing, push_manifest_of
+from tkm.images.listing import LISTED_FROM_BYTES, Listing, key_of, listings_in, push_listing, push_manifest_of
 from tkm.images.model import Variant
 from tkm.images.native import PackedTree
-from tkm.oci.compression import zstd_compressing
+from tkm.oci.compression import LARGE, zstd_compressing
 from tkm.oci.errors import LimitExceeded
 from tkm.oci.manifests import LAYER_ZSTD, RawManifest
-from tkm.oci.pack import Member, check_limits, entries_in, write_layer
+from tkm.oci.pack import Duplicates, Member, PackedLayer, check_limits, entries_in, write_layer
 from tkm.oci.repository import OnBytes, Repository
 
+_LAYER_BYTES = LARGE // 2
+"""A large tree is split into layers of at least this size, so that one travels while the next is packed or unpacked."""
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Packing:
     strip: bool = False
     built_for: str | None = None
@@ -33,17 +40,35 @@ class Packing:
     base: Base | None = None
     note: Callable[[str], None] = lambda _: None
     """This is told why a tree does not share the layers of `base`."""
-    lists_files: bool = False
-    """With this, a large tree gets a listing, for a later push that has this image as its base."""
 
 
 async def push_trees(repository: Repository, trees: Sequence[LocalTree], packing: Packing) -> list[PackedTree]:
     _reject_duplicates(trees)
-    names = {tree.source.name for tree in trees} | {
-        each.tree.name for each in (packing.base.trees if packing.base else ())
-    }
-    most_layers = min(MOST_LAYERS, repository.limits.layers // max(len(names), 1))
+    most_layers = _most_layers(repository, [tree.source.name for tree in trees], packing.base)
     return [await _push_tree(repository, local, packing, most_layers) for local in trees]
+
+
+async def copy_trees(
+    source: Repository, repository: Repository, trees: Sequence[PackedTree], packing: Packing
+) -> list[PackedTree]:
+    """Copies trees that are already packed. Of a large one, only what differs from `packing.base` is sent."""
+    most_layers, copies = _most_layers(repository, [each.tree.name for each in trees], packing.base), []
+    for tree in trees:
+        copy = None
+        if packing.base and tree.listing:
+            async with scratch_directory() as scratch:
+                members, _ = await unpacked(source, tree, scratch / "tree")
+                copy = await _push_over_base(repository, tree, members, packing, most_layers)
+        for layer in () if copy else (*tree.layers, *(tree.listing or ())[:1]):
+            await repository.copy_blob(layer, source)
+        copies.append(copy or tree)
+    return copies
+
+
+def _most_layers(repository: Repository, names: Sequence[str], base: Base | None) -> int:
+    """Shares a manifest's layers between its trees."""
+    trees = len({*names, *(each.tree.name for each in (base.trees if base else ()))})
+    return min(MOST_LAYERS, repository.limits.layers // max(trees, 1))
 
 
 async def push_index(
@@ -81,7 +106,8 @@ async def trees_in(repository: Repository, root: RawManifest) -> list[PackedTree
                 "pull it, and push both directories to a new tag"
             )
         trees += native.packed_trees(manifest, await repository.read(manifest.config))
-    return trees
+    listings = await listings_in(repository, root)
+    return [replace(each, listing=listings.get(key_of(each.layers))) for each in trees]
 
 
 def replaces(new: PackedTree | Variant, old: PackedTree | Variant) -> bool:
@@ -107,33 +133,64 @@ async def _push_tree(repository: Repository, local: LocalTree, packing: Packing,
     milliseconds = kernel_milliseconds(local) if packing.record_times else None
     tree = replace(summarise(local, members), built_for=packing.built_for, kernel_milliseconds=milliseconds)
     packed = PackedTree(local.target, tree, (), ())
-    is_listed = packing.lists_files and tree.size >= LISTED_FROM_BYTES
-    async with scratch_directory() as scratch:
-        listing = None
-        if packing.base:
-            try:
-                old = _base_of(packed, packing.base)
-                changed, listing = await push_changes(repository, packing.base, old, members, most_layers, scratch)
-                packed = replace(packed, layers=changed.layers, diff_ids=changed.diff_ids)
-            except NoDelta as why:
-                packing.note(f"packed the tree {tree.name} for {local.target} whole, because {why}")
-        if listing is None:
-            fingerprints = list[bytes]() if is_listed else None
+    if changed := await _push_over_base(repository, packed, members, packing, most_layers):
+        return changed
+    return await _push_whole(repository, packed, members, packing, most_layers // 2)  # The rest is left for changes.
+
+
+async def _push_over_base(
+    repository: Repository, packed: PackedTree, members: Sequence[Member], packing: Packing, most_layers: int
+) -> PackedTree | None:
+    if not (base := packing.base):
+        return None
+    try:
+        async with scratch_directory() as scratch:
+            new, listing = await push_changes(repository, base, _base_of(packed, base), members, most_layers, scratch)
+    except NoDelta as why:
+        packing.note(f"packed the tree {packed.tree.name} for {packed.target} whole, because {why}")
+        return None
+    return await _listed(repository, replace(packed, layers=new.layers, diff_ids=new.diff_ids), listing)
+
+
+async def _push_whole(
+    repository: Repository, packed: PackedTree, members: Sequence[Member], packing: Packing, most_layers: int
+) -> PackedTree:
+    size = sum(member.size + 1024 for member in members)
+    duplicates = None if KINDS[packed.tree.kind].is_opaque else Duplicates(members)
+    fingerprints = list[bytes]() if packed.tree.size >= LISTED_FROM_BYTES else None
+
+    async def upload(layer: PackedLayer) -> None:
+        await repository.put_blob(layer.descriptor, layer.path)
+        await in_thread(layer.path.unlink)
+
+    async with scratch_directory() as scratch, one_behind() as start:
+        for number, part in enumerate(_split(members, max(min(size // _LAYER_BYTES, most_layers), 1))):
             layer = await write_layer(
-                scratch / "layer",
-                members,
+                scratch / str(number),
+                part,
                 LAYER_ZSTD,
-                zstd_compressing,
-                link_duplicates=not local.source.kind.is_opaque,
+                lambda file, _: zstd_compressing(file, size),
+                duplicates=duplicates,
                 progress=packing.progress,
                 fingerprints=fingerprints,
             )
-            await repository.put_blob(layer.descriptor, layer.path)
-            packed = replace(packed, layers=(layer.descriptor,), diff_ids=(layer.diff_id,))
-            listing = _listing_of(members, fingerprints) if fingerprints else None
-        if listing and is_listed:
-            return replace(packed, listing=await push_listing(repository, listing, packed.layers, scratch))
-    return packed
+            await start(partial(upload, layer))
+            packed = replace(
+                packed, layers=(*packed.layers, layer.descriptor), diff_ids=(*packed.diff_ids, layer.diff_id)
+            )
+    return await _listed(repository, packed, _listing_of(members, fingerprints)) if fingerprints else packed
+
+
+def _split(members: Sequence[Member], count: int) -> list[list[Member]]:
+    """Returns at most `count` runs of about equal size."""
+    ends = list(accumulate(member.size + 1 for member in members))
+    runs = groupby(zip(members, ends, strict=True), key=lambda each: (each[1] - 1) * count // ends[-1])
+    return [[member for member, _ in run] for _, run in runs] or [[]]
+
+
+async def _listed(repository: Repository, packed: PackedTree, listing: Listing) -> PackedTree:
+    is_large = packed.tree.size >= LISTED_FROM_BYTES
+    return replace(packed, listing=await push_listing(repository, listing, packed.layers) if is_large else None)
 
 
 def _listing_of(members: Sequence[Member], fingerprints: Sequence[bytes]) -> Listing:

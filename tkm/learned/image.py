@@ -22,7 +22,7 @@ from tkm.images.native import PackedTree
 from tkm.kube import Model
 from tkm.learned.layers import Contents
 from tkm.oci import tar
-from tkm.oci.compression import decompressing, zstd_quickly
+from tkm.oci.compression import decompressed, zstd_quickly
 from tkm.oci.errors import BadImage
 from tkm.oci.manifests import LAYER_ZSTD, Descriptor, RawManifest, digest_of
 from tkm.oci.pack import PackedLayer
@@ -123,8 +123,8 @@ async def read_segment(repository: Repository, digest: str) -> SegmentRecord:
     try:
         annotation = _Annotation.model_validate_json(manifest.parsed.annotation(_SEGMENT) or "")
         (variant,), (files, origins) = native.variants_of(manifest.parsed), manifest.parsed.layers or ()
-        archive = decompressing(io.BytesIO(await repository.read(origins))).read(MOST_ORIGINS_BYTES)
-        next((reader := tar.TarReader(iter([archive]))).headers())
+        archive = decompressed(io.BytesIO(await repository.read(origins)), MOST_ORIGINS_BYTES, 1 << 20)
+        next((reader := tar.TarReader(archive)).headers())
         entries = decode_origins(b"".join(reader.content()))
     except ValueError:
         raise BadImage(f"{digest} is not a segment of a learned image") from None

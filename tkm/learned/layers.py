@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from tkm._common.threads import checkpoint, in_thread
 from tkm.api.hub import Partition
 from tkm.caches.learnable import key_holding, kind_of_part
 from tkm.oci import tar
-from tkm.oci.compression import CORRUPT, decompressing, zstd_quickly
+from tkm.oci.compression import CORRUPT, decompressed, zstd_quickly
 from tkm.oci.errors import BadImage, LimitExceeded
 from tkm.oci.manifests import LAYER_ZSTD, Descriptor
 from tkm.oci.pack import Member, PackedLayer, write_archive, write_layer
@@ -55,7 +55,7 @@ async def pack(partition: Partition, root: Path, paths: Iterable[str], layer: Pa
         )
 
     members = await in_thread(lambda: list(map(member, sorted(paths))))
-    packed = await write_layer(layer, members, LAYER_ZSTD, zstd_quickly, link_duplicates=False)
+    packed = await write_layer(layer, members, LAYER_ZSTD, zstd_quickly)
     return packed, sum(each.size for each in members)
 
 
@@ -94,16 +94,9 @@ def merge(tree: str, pieces: Sequence[Piece], size: int, layer: Path) -> tuple[P
 
 @contextlib.contextmanager
 def _opened(layer: Path, most_bytes: int) -> Iterator[Iterator[bytes]]:
-    def chunks(stream: BinaryIO, left: int) -> Iterator[bytes]:
-        while chunk := stream.read(_CHUNK):
-            checkpoint()
-            if (left := left - len(chunk)) < 0:
-                raise LimitExceeded("the layer unpacks to more than its stated size")
-            yield chunk
-
     try:
-        with layer.open("rb") as file, decompressing(file) as stream:
-            yield chunks(stream, most_bytes)
+        with layer.open("rb") as file:
+            yield decompressed(file, most_bytes, _CHUNK)
     except CORRUPT as error:
         raise tar.incomplete(error) from None
 
@@ -120,6 +113,7 @@ def _kept_files(tree: str, chunks: Iterator[bytes], piece: Piece, contents: Cont
             hasher = hashlib.sha256(encoded := tar.encode(header))
             yield encoded
             for part in reader.content():
+                checkpoint()
                 hasher.update(part)
                 yield part
             yield tar.padding_after(header.size)

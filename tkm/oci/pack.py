@@ -67,6 +67,23 @@ class PackedLayer:
     diff_id: str
 
 
+class Duplicates:
+    """Finds the identical files of one tree, so that each is stored once and then as hard links, in any later layer."""
+
+    def __init__(self, members: Iterable[Member]) -> None:
+        self._sizes = Counter(member.size for member in members if isinstance(member.source, str))
+        self._first: dict[object, Member] = {}
+
+    def original_of(self, member: Member, chunks: Iterable[bytes]) -> Member | None:
+        """Returns the earlier member with the same content, if there is one."""
+        if not (member.size and self._sizes[member.size] > 1 and isinstance(member.source, str)):
+            return None
+        # A checksum only finds the candidate, because it is many times faster than a hash.
+        checksum = reduce(lambda so_far, chunk: isal_zlib.crc32(chunk, so_far), chunks, 0)
+        first = self._first.setdefault((checksum, member.size, member.executable, member.mtime_ns), member)
+        return first if first is not member and member.has_content_of(str(first.source)) else None
+
+
 class _HashingWriter(io.RawIOBase):
     """Hashes and counts the bytes that are written through it."""
 
@@ -115,17 +132,14 @@ async def write_layer(
     media_type: str,
     compressing: Callable[[BinaryIO, int], BinaryIO],
     *,
-    link_duplicates: bool,
+    duplicates: Duplicates | None = None,
     progress: Callable[[int], None] | None = None,
     fingerprints: list[bytes] | None = None,
 ) -> PackedLayer:
-    """Writes `members` in the given order. With `link_duplicates`, identical files are stored once, as hard links.
-
-    `fingerprints` gets one for each member, of the very bytes that were written.
-    """
+    """Writes `members` in order. `fingerprints` gets one for each member, of the very bytes that were written."""
     size = sum(member.size + 1024 for member in members)
     return await in_thread(
-        write_archive, path, _archive(members, link_duplicates, progress, fingerprints), size, media_type, compressing
+        write_archive, path, _archive(members, duplicates, progress, fingerprints), size, media_type, compressing
     )
 
 
@@ -159,27 +173,21 @@ def _joined(pieces: Iterable[bytes | memoryview]) -> Iterator[bytes]:
 
 def _archive(
     members: Sequence[Member],
-    link_duplicates: bool,
+    duplicates: Duplicates | None,
     progress: Callable[[int], None] | None,
     fingerprints: list[bytes] | None,
 ) -> Iterator[bytes]:
-    sizes = Counter(member.size for member in members if link_duplicates and isinstance(member.source, str))
-    first_by_checksum: dict[object, Member] = {}
     directories = {""}
     for member in members:
         checkpoint()
         for parent in _new_parents(member.name, directories):
             yield tar.encode(tar.Header(parent, tar.DIRECTORY, executable=True))
         content = list(member.chunks()) if member.size <= _CHUNK else None
-        first = member
-        if member.size and sizes[member.size] > 1 and isinstance(member.source, str):
-            # A checksum only finds the candidate, because it is many times faster than a hash.
-            checksum = reduce(lambda so_far, chunk: isal_zlib.crc32(chunk, so_far), content or member.chunks(), 0)
-            first = first_by_checksum.setdefault((checksum, member.size, member.executable, member.mtime_ns), member)
+        first = duplicates and duplicates.original_of(member, content or member.chunks())
         chunks: Iterable[bytes] = content or member.chunks()
         if fingerprints is not None:
             chunks = _fingerprinted(member, chunks, fingerprints)
-        if first is not member and member.has_content_of(str(first.source)):
+        if first:
             yield tar.encode(tar.Header(member.name, tar.HARD_LINK, 0, member.executable, member.mtime_ns, first.name))
             if fingerprints is not None:
                 deque(chunks, 0)

@@ -1,15 +1,16 @@
 """The base class for places that hold images: a repository in a registry, or an OCI layout on disk."""
 
-import asyncio
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from tkm._common.scratch import scratch_directory
 from tkm._common.threads import in_thread
-from tkm._common.waiting import cancel_all
+from tkm._common.waiting import one_behind
 from tkm.oci.errors import AccessDenied, DigestMismatch, ImageNotFound, LimitExceeded
 from tkm.oci.limits import Limits
 from tkm.oci.manifests import INDEX, Descriptor, Manifest, RawManifest, digest_of
@@ -69,22 +70,25 @@ class Repository(ABC):
                 file.write(chunk)
             file.flush()
 
-        writing = asyncio.ensure_future(asyncio.sleep(0))
-        try:
-            async with aclosing(self._sized_chunks(blob)) as chunks:
-                async for chunk in chunks:
-                    batch.append(chunk)
-                    batched += len(chunk)
-                    if progress:
-                        progress(len(chunk))
-                    if batched >= _WRITE_BYTES:  # One batch is written while the next is received.
-                        await writing
-                        writing, batch, batched = asyncio.create_task(in_thread(write, batch)), [], 0
-            await writing
-        finally:
-            await cancel_all([writing])
+        async with one_behind() as start, aclosing(self._sized_chunks(blob)) as chunks:
+            async for chunk in chunks:
+                batch.append(chunk)
+                batched += len(chunk)
+                if progress:
+                    progress(len(chunk))
+                if batched >= _WRITE_BYTES:
+                    await start(partial(in_thread, write, batch))
+                    batch, batched = [], 0
         await in_thread(write, batch)
         self._check(blob, f"sha256:{hasher.hexdigest()}")
+
+    async def copy_blob(self, blob: Descriptor, source: "Repository") -> None:
+        """Gets a blob from `source`, unless this repository already has it."""
+        if not await self.has_blob(blob):
+            async with scratch_directory() as scratch:
+                with (copy := scratch / "blob").open("wb") as file:
+                    await source.download(blob, file)
+                await self.put_blob(blob, copy)
 
     async def has_blob(self, blob: Descriptor) -> bool:
         """Returns False if it cannot tell without a download."""

@@ -16,7 +16,7 @@ from typing import BinaryIO
 from tkm._common.files import remove_tree
 from tkm._common.threads import checkpoint
 from tkm.oci import tar
-from tkm.oci.compression import CORRUPT, decompressing
+from tkm.oci.compression import CORRUPT, decompressed
 from tkm.oci.errors import BadImage, LimitExceeded
 from tkm.oci.file_writer import FileWriter
 from tkm.oci.limits import Limits
@@ -25,21 +25,18 @@ WHITEOUT = ".wh."
 """A layer removes a path of the layers below it with an empty file whose name has this prefix."""
 
 _OPAQUE = ".wh..wh..opq"
-_CHUNK = 1 << 20
-_CHUNKS_AHEAD = 8
+_CHUNK = 2 << 20
+_CHUNKS_AHEAD = 6
 
 
 def _decompressed(layer: BinaryIO, limit: int) -> Generator[bytes, None, None]:
     """Decompresses in a second thread, while the caller creates files."""
-    layer.seek(0)
-    stream, size = decompressing(layer), 0
+    chunks = decompressed(layer, limit, _CHUNK)
     with ThreadPoolExecutor(1, thread_name_prefix="decompress") as thread:
-        ahead = deque(thread.submit(stream.read, _CHUNK) for _ in range(_CHUNKS_AHEAD))
+        ahead = deque(thread.submit(next, chunks, b"") for _ in range(_CHUNKS_AHEAD))
         while chunk := ahead.popleft().result():
             checkpoint()
-            if (size := size + len(chunk)) > limit:
-                raise LimitExceeded("the layer unpacks to more than the limit unpackedBytes")
-            ahead.append(thread.submit(stream.read, _CHUNK))
+            ahead.append(thread.submit(next, chunks, b""))
             yield chunk
 
 

@@ -122,7 +122,7 @@ class Puller:
     async def _add_over(self, ref: TreeRef, base: StoredTree | None) -> None:
         variant = ref.variant
         missing = variant.layers[ref.base_keys[base.record.key] if base else 0 :]
-        stated = StatedSize(variant.tree.size, max((layer.size for layer in missing), default=0))
+        stated = StatedSize(variant.tree.size, sum(sorted(layer.size for layer in missing)[-2:]))
         await self._capacity.add(ref.key, variant.tree.kind, stated, partial(self._download, ref, base), base)
 
     async def _download(self, ref: TreeRef, base: StoredTree | None, directory: Path) -> Sizes:

@@ -29,8 +29,8 @@ class StatedSize(NamedTuple):
     """What an image says about a tree, in bytes. It may be wrong."""
 
     unpacked: int
-    largest_layer: int
-    """This needs space too, because each layer is downloaded to the store's disk before it is unpacked."""
+    downloads: int
+    """The layers that are on the store's disk at one time: one that is unpacked, and one that is downloaded."""
 
 
 class TreeUsage(NamedTuple):
@@ -89,7 +89,7 @@ class Capacity:
                 return await fill(directory)
             except OSError as error:
                 if error.errno == errno.ENOSPC:
-                    self._filled_disk_at[key] = await asyncio.to_thread(disk_usage, directory) + stated.largest_layer
+                    self._filled_disk_at[key] = await asyncio.to_thread(disk_usage, directory) + stated.downloads
                 raise
 
         measured = self._measured_over_base if base else self._measured

@@ -5,7 +5,6 @@ The operator does this, and not the hub, because the hub parses tenants' files a
 
 import base64
 import contextlib
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -107,10 +106,7 @@ async def _copy(source: Repository, destination: Repository, digest: str) -> Raw
     for entry in index.parsed.manifests or ():
         manifest = await source.manifest(entry.digest)
         for blob in filter(None, (manifest.parsed.config, *(manifest.parsed.layers or ()))):
-            with tempfile.TemporaryDirectory() as scratch:
-                with (path := Path(scratch, "blob")).open("wb") as file:
-                    await source.download(blob, file)
-                await destination.put_blob(blob, path)
+            await destination.copy_blob(blob, source)
         await destination.put_manifest(manifest)
     await destination.put_manifest(index)
     return index
