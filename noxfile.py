@@ -65,7 +65,7 @@ def test_slow(session):
 
 @nox.session(name="test-pythons")
 def test_pythons(session):
-    python(session, "-m", "harness.pythons", *session.posargs)
+    python(session, "-m", "harness.checks.pythons", *session.posargs)
 
 
 @nox.session
@@ -85,7 +85,7 @@ def bench(session):
 
 @nox.session
 def chaos(session):
-    python(session, "-m", "harness.chaos", *session.posargs)
+    python(session, "-m", "harness.faults.chaos", *session.posargs)
 
 
 @nox.session
@@ -96,12 +96,12 @@ def fuzz(session):
 
 @nox.session(name="gpu-check")
 def gpu_check(session):
-    python(session, "-m", "harness.gpu_check", *session.posargs)
+    python(session, "-m", "harness.checks.gpu_check", *session.posargs)
 
 
 @nox.session(name="serving-check")
 def serving_check(session):
-    python(session, "-m", "harness.serving_check", *session.posargs)
+    python(session, "-m", "harness.checks.serving_check", *session.posargs)
 
 
 @nox.session
@@ -111,7 +111,7 @@ def build(session):
 
 @nox.session
 def release(session):
-    python(session, "-m", "harness.release", *session.posargs)
+    python(session, "-m", "harness.project.release", *session.posargs)
 
 
 @nox.session
@@ -119,7 +119,7 @@ def generate(session):
     """Regenerates the files that are derived from the source."""
     protos = sorted(map(str, Path("tkm/agent").glob("*/*.proto")))
     python(session, "-m", "grpc_tools.protoc", "-I.", "--python_out=.", "--pyi_out=.", *protos)
-    python(session, "-m", "harness.generate")
+    python(session, "-m", "harness.project.generate")
 
 
 @nox.session

@@ -6,7 +6,7 @@ import importlib
 import json
 
 from benchmarks import chart
-from harness.manifests import ROOT
+from harness.project.manifests import ROOT
 
 SUITES = ("library", "images", "node", "starts", "fleet", "learning")
 RESULTS = ROOT / "build/benchmarks"

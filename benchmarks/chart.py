@@ -3,7 +3,7 @@
 import json
 from html import escape
 
-from harness.manifests import ROOT
+from harness.project.manifests import ROOT
 
 WIDTH, LABELS, LONGEST, ROW = 760, 230, 420, 24
 OURS, THEIRS = "#1a73b8", "#9aa3ad"

@@ -12,9 +12,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.learning import teach
 from benchmarks.learning_at_scale import new_key
 from benchmarks.simulated_nodes import SimulatedNodes
-from harness.learning import Fleet, run_many_kernels
-from harness.opaque import push_files
-from harness.registry import crane_registry
+from harness.servers.learning import Fleet, run_many_kernels
+from harness.servers.opaque import push_files
+from harness.servers.registry import crane_registry
 from tkm._common.waiting import cancel_all
 from tkm.api import (
     TritonKernelCache,

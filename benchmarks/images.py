@@ -13,8 +13,8 @@ from pathlib import Path
 
 import uvloop
 
-from harness.manifests import ROOT
-from harness.registry import crane, crane_registry
+from harness.project.manifests import ROOT
+from harness.servers.registry import crane, crane_registry
 from harness.workloads import tkm, tkm_json
 from tkm._common.files import remove_tree
 from tkm.agent.store.store import TreeStore

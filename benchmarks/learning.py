@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks import learning_at_scale
 from benchmarks.learning_at_scale import new_key
-from harness.learning import Fleet, run_many_kernels
+from harness.servers.learning import Fleet, run_many_kernels
 from harness.workloads import run_triton
 from tkm._hub_client import HubClient
 from tkm.api import TritonKernelCacheDelivery, TritonKernelCacheNodeAccess

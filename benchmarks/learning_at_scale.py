@@ -7,8 +7,8 @@ import random
 import resource
 import time
 
-from harness.learning import Fleet
-from harness.registry import crane_registry
+from harness.servers.learning import Fleet
+from harness.servers.registry import crane_registry
 from harness.workloads import run_triton, tkm
 from tkm.testing import eventually
 

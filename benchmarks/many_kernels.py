@@ -8,7 +8,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from harness.matmuls import matmul
+from harness.workloads.matmuls import matmul
 
 H100 = GPUTarget("cuda", 90, 32)
 

@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 from benchmarks.images import distinct_kernels
-from harness.daemons import CRDS, Agent, Operator
-from harness.kubelet import PodVolume, call
-from harness.opaque import push_files
-from harness.registry import crane_registry
+from harness.fakes.kubelet import PodVolume, call
+from harness.servers.daemons import CRDS, Agent, Operator
+from harness.servers.opaque import push_files
+from harness.servers.registry import crane_registry
 from harness.workloads import SIX, run_triton, tkm
 from tkm.agent.csi.driver import socket_path
 from tkm.api import TritonKernelCache

@@ -6,7 +6,7 @@ The pod on TKM's cache starts with an empty home and temporary directory.
 import asyncio
 import sys
 
-from harness import warm_start
+from harness.checks import warm_start
 from harness.workloads import EXTENSION, GRAPHS, MATMULS, SIX, torch_python
 
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from e2e import images
-from harness import made_up
+from harness.workloads import made_up
 
 ROOT = Path(__file__).parent.parent
 OPERATOR = "deployment/tkm-operator-controller-manager"

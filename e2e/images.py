@@ -10,7 +10,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from harness import last_release
+from harness.project import last_release
 from tkm._common.files import remove_tree
 from tkm.testing import SetupError
 from tkm.testing._programs import cache_directory

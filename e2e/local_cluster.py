@@ -8,7 +8,7 @@ from pathlib import Path
 
 from e2e.cluster import Cluster
 from e2e.node import GATEWAY, Node, ip
-from harness.registry import docker_registry
+from harness.servers.registry import docker_registry
 from tkm import __version__
 from tkm._common.certificates import issue
 from tkm.testing import ControlPlane, SetupError, program

@@ -8,9 +8,9 @@ from e2e.cluster import OPERATOR, ROOT, until
 from e2e.learner import Learner
 from e2e.scale_to_zero import warm_after_scaling_to_zero
 from e2e.tenant import Tenant
-from harness import last_release
-from harness.bundle import bundle_files, install_as_olm
-from harness.manifests import render
+from harness.project import last_release
+from harness.project.bundle import bundle_files, install_as_olm
+from harness.project.manifests import render
 from harness.workloads import run_triton, tkm, tkm_json
 from tkm import __version__
 from tkm.testing import program

@@ -1,5 +1,5 @@
 from e2e.cluster import until
-from harness.nvidia_driver import install_driver
+from harness.fakes.nvidia_driver import install_driver
 from harness.workloads import NEW_SHAPE
 
 

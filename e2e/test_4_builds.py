@@ -1,6 +1,6 @@
 from e2e.cluster import until
-from harness.kueue import pods_ready
-from harness.signing import PASSWORD, Cosign
+from harness.fakes.kueue import pods_ready
+from harness.servers.signing import PASSWORD, Cosign
 
 COMPILE = 'python3 /files/matmuls.py "$GPU" 0,1'
 LIBRARY = "/opt/ffi/cache/add/add.so"

@@ -17,9 +17,9 @@ from e2e.learner import LISTEN, from_annotation
 from e2e.node import GATEWAY
 from e2e.scale_to_zero import warm_after_scaling_to_zero
 from e2e.tenant import Tenant
-from harness import vllm_caches
-from harness.private_registry import PASSWORD, USER, private_registry
-from harness.registry import docker_registry
+from harness.fakes import vllm_caches
+from harness.servers.private_registry import PASSWORD, USER, private_registry
+from harness.servers.registry import docker_registry
 from harness.workloads import NEW_SHAPE, SIX, run_triton, tkm, tkm_json
 from tkm._common.certificates import KeyPair, issue
 from tkm.oci.signing.keys import parse_private_key

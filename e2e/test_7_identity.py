@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from e2e.cluster import until
-from harness.gang_pods import CONTROLLERS
-from harness.roll import Roll
+from harness.fakes.gang_pods import CONTROLLERS
+from harness.faults.roll import Roll
 from harness.workloads import EXTENSION, GRAPHS, jit_python, torch_python
 
 MADE_UP = ["python3", "/files/made_up.py"]

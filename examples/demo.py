@@ -7,8 +7,8 @@ import signal
 import sys
 from pathlib import Path
 
-from harness.learning import Fleet
-from harness.registry import crane_registry
+from harness.servers.learning import Fleet
+from harness.servers.registry import crane_registry
 from harness.workloads import SIX, run_triton, tkm
 from tkm.testing import SetupError, program
 

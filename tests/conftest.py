@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from harness.clouds import Clouds
+from harness.fakes.clouds import Clouds
+from harness.faults.proxy import FaultProxy
 from harness.needs import needs, sample_data
-from harness.private_registry import private_registry
-from harness.proxy import FaultProxy
-from harness.registry import crane_registry, docker_registry
-from harness.signing import Cosign
+from harness.servers.private_registry import private_registry
+from harness.servers.registry import crane_registry, docker_registry
+from harness.servers.signing import Cosign
 from harness.workloads import run_inductor, run_triton
 from tkm._common.files import remove_tree
 from tkm.api.core import Namespace

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.library import pods
 from benchmarks.library.model import Item, ItemSpec
-from harness.api import admin_token
+from harness.servers.api import admin_token
 from tkm.kube import ObjectMeta, generate_crd
 from tkm.testing import ControlPlane
 

@@ -12,7 +12,7 @@ import time
 import pytest
 from prometheus_client import CollectorRegistry
 
-from harness import vllm_caches
+from harness.fakes import vllm_caches
 from harness.workloads import killable_compiler
 from tests.caches.test_integrity import load_every_file
 from tkm.agent.learning import collector as collecting

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from harness.nvidia_driver import install_driver
+from harness.fakes.nvidia_driver import install_driver
 from tkm._common.errors import TkmError
 from tkm.api.core import Node
 from tkm.caches.targets import Gpu

@@ -2,7 +2,7 @@ import asyncio
 
 from tenacity import wait_none
 
-from harness.kubelet import call
+from harness.fakes.kubelet import call
 from tkm._common.waiting import cancel_all
 from tkm.agent.csi.registration import stay_registered
 from tkm.agent.csi.registration_pb2 import RegistrationStatus

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from harness.vllm_caches import compiled_for
+from harness.fakes.vllm_caches import compiled_for
 from tkm.caches.discovery import sources_in
 from tkm.caches.local import NoTarget, read_trees
 from tkm.caches.targets import Target, cpu_target, host_cpu

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import vllm_caches
+from harness.fakes import vllm_caches
 from harness.needs import needs
 from harness.workloads import run_extension, run_triton, tkm, tkm_json
 from tkm.caches.kinds import KINDS, CacheTable

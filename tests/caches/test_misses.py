@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import vllm_caches
+from harness.fakes import vllm_caches
 from harness.workloads import tkm
 from tkm.caches.kinds import KINDS
 from tkm.caches.misses import scanner

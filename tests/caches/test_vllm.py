@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import vllm_caches
+from harness.fakes import vllm_caches
 from tkm.caches import evidence
 from tkm.caches.discovery import sources_in
 from tkm.caches.factors import flat_factors

@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from harness import vllm_caches
-from harness.proxy import Gate
-from harness.registry import crane
+from harness.fakes import vllm_caches
+from harness.faults.proxy import Gate
+from harness.servers.registry import crane
 from harness.workloads import finish_tkm, run_inductor, run_triton, tkm, tkm_json
 from tkm.testing import eventually
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness.registry import layers_of
+from harness.servers.registry import layers_of
 from harness.workloads import NEW_SHAPE, SIX, run_triton, tkm, tkm_json
 from tkm._common.certificates import issue
 

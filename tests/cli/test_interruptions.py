@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness.proxy import Gate, corrupt, is_blob
+from harness.faults.proxy import Gate, corrupt, is_blob
 from harness.workloads import finish_tkm, run_triton, tkm
 from tkm.testing import eventually
 

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 
-from harness import vllm_caches
+from harness.fakes import vllm_caches
 from harness.needs import needs
 from harness.workloads import run_inductor, run_triton, tkm, tkm_json
 from tkm.caches.targets import host_cpu

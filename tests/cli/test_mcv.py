@@ -6,10 +6,10 @@ import tarfile
 
 import pytest
 
-from harness import vllm_caches
-from harness.images import HandMadeLayout, files_in, mcv_labels
-from harness.proxy import is_blob
-from harness.registry import crane
+from harness.fakes import vllm_caches
+from harness.fakes.images import HandMadeLayout, files_in, mcv_labels
+from harness.faults.proxy import is_blob
+from harness.servers.registry import crane
 from harness.workloads import run_triton, tkm, tkm_json
 from tkm.caches.autotuners import root_named_in
 from tkm.testing import program

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.proxy import reply
+from harness.faults.proxy import reply
 from harness.workloads import run_triton, tkm, tkm_json
 from tkm.oci.limits import Limits
 

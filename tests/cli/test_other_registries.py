@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from harness.hosted_registries import Harbor, Quay
-from harness.registry import crane, oras, skopeo
-from harness.signing import PASSWORD
+from harness.faults.hosted_registries import Harbor, Quay
+from harness.servers.registry import crane, oras, skopeo
+from harness.servers.signing import PASSWORD
 from harness.workloads import tkm, tkm_json
 
 UNLOCKED = {"COSIGN_PASSWORD": PASSWORD}

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from harness.proxy import Gate, corrupt, is_blob
-from harness.registry import crane
+from harness.faults.proxy import Gate, corrupt, is_blob
+from harness.servers.registry import crane
 from harness.workloads import NEW_SHAPE, run_triton, tkm, tkm_json
 from tkm.testing import eventually
 

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.hub_store import checked_layer, files_of, opened_store, origins_in
-from harness.registry import crane
+from harness.servers.hub_store import checked_layer, files_of, opened_store, origins_in
+from harness.servers.registry import crane
 from tkm.api.hub import Partition, Upload
 from tkm.api.learning import LearningSpec
 from tkm.caches.kinds import CacheTable

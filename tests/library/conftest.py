@@ -4,9 +4,9 @@ import contextlib
 import pytest
 from prometheus_client import generate_latest
 
-from harness.api import kubeconfig_via
-from harness.scrape import total
-from harness.widgets import QUICK, Widget, Widgets
+from harness.fakes.widgets import QUICK, Widget, Widgets
+from harness.servers.api import kubeconfig_via
+from harness.servers.scrape import total
 from tkm.informers import Informer, Scope
 from tkm.kube import Client, generate_crd
 from tkm.runtime import Manager

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry
 from pydantic import Field
 
-from harness.widgets import Widget
+from harness.fakes.widgets import Widget
 from tkm._common.certificates import issue
 from tkm.kube import ApiError, Forbidden, Model, Resource
 from tkm.runtime import Denied, OwnCertificate, Webhook, WebhookServer, _http

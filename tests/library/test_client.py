@@ -9,9 +9,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from harness.api import admin_token, kubeconfig_via
-from harness.proxy import Gate, cut_after, hang, reply, reset, tunnelling_proxy
-from harness.widgets import Widget, WidgetStatus
+from harness.fakes.widgets import Widget, WidgetStatus
+from harness.faults.proxy import Gate, cut_after, hang, reply, reset, tunnelling_proxy
+from harness.servers.api import admin_token, kubeconfig_via
 from tkm._common.certificates import issue
 from tkm.kube import (
     AlreadyExists,

@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
-from harness.proxy import cut_after, reply
-from harness.widgets import QUICK, Widget, WidgetStatus
+from harness.fakes.widgets import QUICK, Widget, WidgetStatus
+from harness.faults.proxy import cut_after, reply
 from tkm.informers import Scope
 from tkm.kube import Condition, Conflict, NotFound
 from tkm.runtime import Backoff, Controller, LeadershipLost, Lease, Manager, Requeue

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from harness.widgets import QUICK, ConfigMap, Recording, Widget, WidgetStatus
+from harness.fakes.widgets import QUICK, ConfigMap, Recording, Widget, WidgetStatus
 from tkm.api.core import Namespace
 from tkm.informers import Change, Index, Scope
 from tkm.kube import Condition, Conflict, Key, ObjectMeta, Resource, generate_crd

@@ -10,8 +10,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from harness.proxy import hang, reply
-from harness.widgets import Widget, WidgetStatus
+from harness.fakes.widgets import Widget, WidgetStatus
+from harness.faults.proxy import hang, reply
 from tkm.runtime import Controller, LeadershipLost, Lease, Manager, _tasks
 from tkm.testing import eventually, program
 from tkm.testing._process import Process

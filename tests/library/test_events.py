@@ -1,7 +1,7 @@
 import pytest
 
-from harness.proxy import reply
-from harness.widgets import Widgets
+from harness.fakes.widgets import Widgets
+from harness.faults.proxy import reply
 from tkm.kube import Client, ObjectMeta
 from tkm.kube.builtin.rbac_v1 import Role
 from tkm.runtime import Lease, Manager, _events

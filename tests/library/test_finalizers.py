@@ -6,8 +6,8 @@ from typing import Literal
 
 import pytest
 
-from harness.proxy import reply
-from harness.widgets import Recording, Widget, WidgetStatus
+from harness.fakes.widgets import Recording, Widget, WidgetStatus
+from harness.faults.proxy import reply
 from tkm.informers import Scope
 from tkm.kube import Model, ResourceWithStatus
 from tkm.runtime import Controller, Requeue, generation_changed

@@ -10,7 +10,7 @@ import types
 import pytest
 import yaml
 
-from harness.manifests import ROOT
+from harness.project.manifests import ROOT
 from harness.workloads import tkm
 from tkm._common.yamls import documents_in
 from tkm.kube import Condition, Invalid, Model, Resource, ResourceWithStatus, builtin, generate_crd

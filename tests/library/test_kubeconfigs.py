@@ -13,7 +13,7 @@ from aiohttp import web
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
-from harness.api import admin_token, kubeconfig_via
+from harness.servers.api import admin_token, kubeconfig_via
 from tkm._common.certificates import issue
 from tkm.kube import Client, ConfigError, _exec_plugin
 from tkm.testing import ControlPlane, eventually, program

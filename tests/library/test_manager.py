@@ -11,9 +11,9 @@ import pytest
 from kubernetes_asyncio import config
 from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 
-from harness.proxy import Gate, reply
-from harness.scrape import fetch
-from harness.widgets import QUICK, Widget, WidgetStatus
+from harness.fakes.widgets import QUICK, Widget, WidgetStatus
+from harness.faults.proxy import Gate, reply
+from harness.servers.scrape import fetch
 from tkm._common.certificates import issue
 from tkm.kube import Client, ConfigError
 from tkm.runtime import Controller, Lease, Manager, MetricsServer, Webhook, WebhookServer, _manager, _metrics_server

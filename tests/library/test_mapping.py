@@ -13,7 +13,7 @@ import pytest
 from pydantic import Base64Bytes, Field, SecretStr, ValidationError
 from typing_extensions import TypeAliasType
 
-from harness.widgets import WidgetStatus
+from harness.fakes.widgets import WidgetStatus
 from tkm.kube import ApiError, Client, Invalid, KeyedBy, Model, ObjectMeta, Resource, ResourceWithStatus, generate_crd
 from tkm.testing import eventually
 

@@ -7,7 +7,7 @@ import time
 import pytest
 from prometheus_client import CollectorRegistry
 
-from harness.virtual_time import in_virtual_time
+from harness.fakes.virtual_time import in_virtual_time
 from tkm.runtime import Backoff
 from tkm.runtime._metrics import Metrics, QueueMetrics
 from tkm.runtime._queue import QueueShutDown, WorkQueue

@@ -11,9 +11,9 @@ from typing import Literal
 
 import pytest
 
-from harness.api import kubeconfig_via
-from harness.proxy import FaultProxy, Gate, cut_after, reply, reset
-from harness.widgets import QUICK, ConfigMap, Widget, Widgets
+from harness.fakes.widgets import QUICK, ConfigMap, Widget, Widgets
+from harness.faults.proxy import FaultProxy, Gate, cut_after, reply, reset
+from harness.servers.api import kubeconfig_via
 from tkm.informers import Scope, Timing
 from tkm.informers._reflector import WatchBackoff
 from tkm.kube import Client, Key, Model, ObjectMeta, Resource, _listwatch, generate_crd

@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from harness.widgets import ConfigMap, Widget, WidgetStatus
+from harness.fakes.widgets import ConfigMap, Widget, WidgetStatus
 from tkm.api.core import Namespace
 from tkm.informers import Cache, Index, Scope
 from tkm.kube import ObjectMeta, Resource

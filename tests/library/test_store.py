@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, ValidationError
 
-from harness.widgets import QUICK, ConfigMap, Widget, Widgets
+from harness.fakes.widgets import QUICK, ConfigMap, Widget, Widgets
 from tkm.informers import Cache, Index, Informer, Scope, Timing, UndeclaredKind
 from tkm.informers._store import WritableStore
 from tkm.kube import Key, LabelSelector, Model, ObjectMeta

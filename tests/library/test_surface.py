@@ -9,7 +9,7 @@ import types
 
 import pytest
 
-from harness.manifests import ROOT
+from harness.project.manifests import ROOT
 from tkm._common.certificates import issue
 from tkm.testing import eventually, running
 from tkm.testing._process import free_port

@@ -5,8 +5,8 @@ import itertools
 
 import pytest
 
-from harness.proxy import reply
-from harness.widgets import ConfigMap, Widget, WidgetStatus
+from harness.fakes.widgets import ConfigMap, Widget, WidgetStatus
+from harness.faults.proxy import reply
 from tkm.informers import Scope
 from tkm.kube import Condition, Key, ObjectMeta
 from tkm.runtime import Backoff, Controller, Manager, Predicate, Requeue, TerminalError, _sources, generation_changed

@@ -5,8 +5,8 @@ import contextlib
 
 import pytest
 
-from harness.proxy import reply
-from harness.widgets import Widget
+from harness.fakes.widgets import Widget
+from harness.faults.proxy import reply
 from tkm.kube import (
     ApiError,
     Conflict,

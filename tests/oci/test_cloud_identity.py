@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import harness
-from harness.clouds import ACR, ARTIFACT_REGISTRY, ECR, ELSEWHERE, HOSTS
+from harness.fakes.clouds import ACR, ARTIFACT_REGISTRY, ECR, ELSEWHERE, HOSTS
 from harness.workloads import tkm
 from tkm._config import Config
 from tkm.oci import cloud_identity
@@ -96,7 +96,7 @@ async def open_as(clouds, repository, monkeypatch):
     """Gives this process an identity, and opens the test's repository in that cloud."""
     for name in ("_ECR", "_ARTIFACT_REGISTRY", "_ACR"):
         monkeypatch.setattr(cloud_hosts, name, getattr(cloud_hosts, name))  # Undo the next line after the test.
-    runpy.run_path(str(Path(harness.__file__).parent / "cloud_site/sitecustomize.py"))
+    runpy.run_path(str(Path(harness.__file__).parent / "fakes/cloud_site/sitecustomize.py"))
 
     async def open(way, account="pusher", *, host=None, logins=(), to_push=True):
         for name, value in clouds.env(way, account).items():

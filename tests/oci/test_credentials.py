@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.private_registry import PASSWORD, REFRESH_TOKEN, USER, auth
+from harness.servers.private_registry import PASSWORD, REFRESH_TOKEN, USER, auth
 from harness.workloads import tkm
 from tkm.oci.auth import parse_challenge
 from tkm.oci.credentials import BadCredentials, Credential, DockerConfig, matches, matching

@@ -2,10 +2,10 @@
 
 import pytest
 
-from harness.opaque import push_files
-from harness.private_registry import PASSWORD, USER
-from harness.proxy import reply
-from harness.registry import crane
+from harness.faults.proxy import reply
+from harness.servers.opaque import push_files
+from harness.servers.private_registry import PASSWORD, USER
+from harness.servers.registry import crane
 from tkm.oci.client import Registries
 from tkm.oci.credentials import Credential
 from tkm.oci.keep_tags import KeepTags

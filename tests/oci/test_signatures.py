@@ -10,10 +10,10 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.images import HandMadeLayout
-from harness.proxy import corrupt, reply
-from harness.registry import crane
-from harness.signing import PASSWORD, PEM, SPKI, Sigstore, attach
+from harness.fakes.images import HandMadeLayout
+from harness.faults.proxy import corrupt, reply
+from harness.servers.registry import crane
+from harness.servers.signing import PASSWORD, PEM, SPKI, Sigstore, attach
 from harness.workloads import tkm, tkm_json
 from tkm._common.errors import TkmError
 from tkm.oci.client import Registries

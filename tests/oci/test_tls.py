@@ -9,8 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from harness.proxy import tunnelling_proxy
-from harness.registry import docker_registry
+from harness.faults.proxy import tunnelling_proxy
+from harness.servers.registry import docker_registry
 from tkm._common.certificates import KeyPair, _general_name
 from tkm.kube import Client
 from tkm.oci.client import Registries

@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from harness.private_registry import PASSWORD, USER
-from harness.proxy import FaultProxy, corrupt, cut_after, is_blob, reply, tunnelling_proxy
-from harness.registry import docker_registry
+from harness.faults.proxy import FaultProxy, corrupt, cut_after, is_blob, reply, tunnelling_proxy
+from harness.servers.private_registry import PASSWORD, USER
+from harness.servers.registry import docker_registry
 from tkm._common.certificates import issue
 from tkm.oci.addresses import guarded_socket, is_local_address, names_local_address
 from tkm.oci.client import Registries

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from harness.hosted_registries import InterruptedUploads
-from harness.proxy import FaultProxy, relay_that_cuts, reply, reset
+from harness.faults.hosted_registries import InterruptedUploads
+from harness.faults.proxy import FaultProxy, relay_that_cuts, reply, reset
 from tkm.oci.client import Registries
 from tkm.oci.errors import RegistryRefused, RegistryUnavailable
 from tkm.oci.manifests import Descriptor

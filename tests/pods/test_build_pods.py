@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from harness.manifests import ROOT
+from harness.project.manifests import ROOT
 from tkm._config import Config
 from tkm.api import BuildSpec
 from tkm.pods import platforms

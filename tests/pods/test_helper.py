@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from harness.clouds import HOSTS
-from harness.container import Container
-from harness.hosted_registries import Harbor, Quay
-from harness.private_registry import auth
-from harness.proxy import FaultProxy
-from harness.registry import crane, layers_of
-from harness.signing import PASSWORD
+from harness.fakes.clouds import HOSTS
+from harness.fakes.container import Container
+from harness.faults.hosted_registries import Harbor, Quay
+from harness.faults.proxy import FaultProxy
+from harness.servers.private_registry import auth
+from harness.servers.registry import crane, layers_of
+from harness.servers.signing import PASSWORD
 from harness.workloads import EXTENSION, NEW_SHAPE, run_triton, tkm, tkm_json, torch_python
 from tkm._config import Config
 from tkm.api import BuildSpec

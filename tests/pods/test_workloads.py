@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.gang_pods import CONTROLLERS, pytorch_job
+from harness.fakes.gang_pods import CONTROLLERS, pytorch_job
 from tkm.caches.learnable import denials_of, denied_key
 from tkm.kube import ObjectMeta
 from tkm.pods.gangs import gang_of

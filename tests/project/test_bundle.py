@@ -8,9 +8,9 @@ import sys
 import pytest
 import yaml
 
-from harness.api import kubeconfig_via
-from harness.bundle import OPERATOR, OTHER_OBJECTS, bundle_files, install_as_olm
-from harness.manifests import by_name, render
+from harness.project.bundle import OPERATOR, OTHER_OBJECTS, bundle_files, install_as_olm
+from harness.project.manifests import by_name, render
+from harness.servers.api import kubeconfig_via
 from tkm.testing import ControlPlane, SetupError, eventually
 
 pytestmark = pytest.mark.slow

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 import yaml
 
-from harness.chart import CHART, helm
-from harness.manifests import MANIFESTS, ROOT, by_name, render
+from harness.project.chart import CHART, helm
+from harness.project.manifests import MANIFESTS, ROOT, by_name, render
 from harness.workloads import tkm
 from tkm import __version__
 from tkm._config import Config

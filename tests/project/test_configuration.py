@@ -5,8 +5,8 @@ import sys
 import pytest
 import yaml
 
-from harness.manifests import ROOT
-from harness.surface import configuration_keys
+from harness.project.manifests import ROOT
+from harness.project.surface import configuration_keys
 from tkm._config import BadConfig, Config
 from tkm._config.caches import CacheSettings
 from tkm._config.trust import covers

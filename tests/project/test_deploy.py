@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from harness import last_release
-from harness.manifests import ROOT, write_overlay
+from harness.project import last_release
+from harness.project.manifests import ROOT, write_overlay
 from tkm.testing import ControlPlane, program
 
 pytestmark = pytest.mark.slow

@@ -1,7 +1,7 @@
 import pytest
 
-from harness.generate import generated
-from harness.reference import reference
+from harness.project.generate import generated
+from harness.project.reference import reference
 from tkm.api import crds
 
 

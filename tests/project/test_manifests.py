@@ -8,9 +8,9 @@ import subprocess
 import pytest
 import yaml
 
-from harness.api import kubeconfig_via
-from harness.chart import CHART, helm
-from harness.manifests import MANIFESTS, ROOT, by_name, kustomize, write_overlay
+from harness.project.chart import CHART, helm
+from harness.project.manifests import MANIFESTS, ROOT, by_name, kustomize, write_overlay
+from harness.servers.api import kubeconfig_via
 from tkm import __version__
 from tkm._config import Config
 from tkm.api import TritonKernelCacheNodeStatus, TritonKernelCacheReport

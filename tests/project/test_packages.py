@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness.manifests import ROOT
+from harness.project.manifests import ROOT
 from tkm import __version__
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from harness import vllm_caches
-from harness.daemons import CRDS, Agent
-from harness.generate import PROMISED
-from harness.hub_store import checked_layer, opened_store
-from harness.surface import surface
+from harness.fakes import vllm_caches
+from harness.project.generate import PROMISED
+from harness.project.surface import surface
+from harness.servers.daemons import CRDS, Agent
+from harness.servers.hub_store import checked_layer, opened_store
 from harness.workloads import tkm, tkm_json
 from tkm import api
 from tkm._common.errors import TkmError

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness.daemons import CRDS, Agent, Operator
-from harness.learning import Fleet, run_many_kernels
-from harness.registry import crane
+from harness.servers.daemons import CRDS, Agent, Operator
+from harness.servers.learning import Fleet, run_many_kernels
+from harness.servers.registry import crane
 from harness.workloads import tkm_json
 from tkm.api import (
     TritonKernelCache,

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from harness.api import kubeconfig_via
-from harness.gitops import health, install_flux_checks
-from harness.kueue import pods_ready
-from harness.proxy import reply
+from harness.fakes.kueue import pods_ready
+from harness.faults.proxy import reply
+from harness.project.gitops import health, install_flux_checks
+from harness.servers.api import kubeconfig_via
 from harness.workloads import tkm
 from tkm.api import TritonKernelCache, TritonKernelCacheBuild
 from tkm.kube import AlreadyExists

@@ -1,6 +1,6 @@
 import pytest
 
-from harness import chaos
+from harness.faults import chaos
 
 
 @pytest.mark.slow

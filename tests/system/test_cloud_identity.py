@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness.clouds import HOSTS
+from harness.fakes.clouds import HOSTS
 from tkm.api import TritonKernelCacheCluster
 from tkm.api.core import DOCKER_CONFIG_JSON, Namespace, Secret
 from tkm.kube import ObjectMeta

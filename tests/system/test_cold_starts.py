@@ -7,10 +7,10 @@ import re
 import pytest
 from grpclib import GRPCError, Status
 
-from harness.kubelet import call
-from harness.manifests import ROOT
-from harness.nvidia_driver import install_driver
-from harness.proxy import corrupt, is_blob
+from harness.fakes.kubelet import call
+from harness.fakes.nvidia_driver import install_driver
+from harness.faults.proxy import corrupt, is_blob
+from harness.project.manifests import ROOT
 from harness.workloads import run_triton
 from tkm.agent.csi.registration_pb2 import RegistrationStatus
 from tkm.api import TritonKernelCacheNodeStatus

@@ -9,9 +9,9 @@ from dataclasses import replace
 import pytest
 from grpclib import GRPCError, Status
 
-from harness.api import kubeconfig_via
-from harness.kubelet import call
-from harness.proxy import Gate, is_blob
+from harness.fakes.kubelet import call
+from harness.faults.proxy import Gate, is_blob
+from harness.servers.api import kubeconfig_via
 from harness.workloads import run_triton
 from tkm.agent.csi import csi_pb2 as csi
 from tkm.agent.csi import registration_pb2 as registration

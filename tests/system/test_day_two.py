@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.gitops import health, install_flux_checks
-from harness.proxy import Gate
+from harness.faults.proxy import Gate
+from harness.project.gitops import health, install_flux_checks
 from harness.workloads import run_triton, tkm, tkm_json
 from tkm.testing import SetupError, eventually, program
 

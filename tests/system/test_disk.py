@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.opaque import push_files
+from harness.servers.opaque import push_files
 from tkm.testing import eventually
 
 

@@ -1,7 +1,7 @@
 import sys
 
-from harness.manifests import ROOT
-from harness.widgets import ConfigMap
+from harness.fakes.widgets import ConfigMap
+from harness.project.manifests import ROOT
 from tkm.api.core import Heartbeat, Namespace
 from tkm.kube import ObjectMeta
 from tkm.testing import eventually

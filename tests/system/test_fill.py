@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from harness import kubelet
-from harness.proxy import Gate, is_blob
+from harness.fakes import kubelet
+from harness.faults.proxy import Gate, is_blob
 from harness.workloads import NEW_SHAPE, run_triton, tkm, tkm_json
 from tkm.api import TritonKernelCacheReport
 from tkm.api.core import Pod

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from harness.kubelet import fill_pod
-from harness.learning import run_made_up_in
+from harness.fakes.kubelet import fill_pod
+from harness.servers.learning import run_made_up_in
 from harness.workloads import run_triton, tkm
 from tkm.api.core import Pod
 from tkm.kube import ObjectMeta, find_condition

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness.proxy import Gate, is_blob
+from harness.faults.proxy import Gate, is_blob
 from harness.workloads import NEW_SHAPE, run_triton
 from tkm.api import TritonKernelCacheCluster
 from tkm.api.core import Namespace

@@ -6,9 +6,9 @@ import os
 
 import pytest
 
-from harness.hosted_registries import DockerHub, Quay
-from harness.opaque import push_files
-from harness.registry import crane
+from harness.faults.hosted_registries import DockerHub, Quay
+from harness.servers.opaque import push_files
+from harness.servers.registry import crane
 from tkm.api import TritonKernelCacheBuild
 from tkm.api.core import DOCKER_CONFIG_JSON, Secret
 from tkm.kube import ObjectMeta

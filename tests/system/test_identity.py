@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import made_up
-from harness.gang_pods import leader_worker_set
-from harness.roll import Roll
-from harness.workloads import MATMULS, WITHOUT_HEADERS, jit_python, torch_python
+from harness.fakes.gang_pods import leader_worker_set
+from harness.faults.roll import Roll
+from harness.workloads import MATMULS, WITHOUT_HEADERS, jit_python, made_up, torch_python
 from tkm.testing import eventually
 
 BOTH = ["graph", "snapshot"]

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness.opaque import push_files
+from harness.servers.opaque import push_files
 from tkm.agent.store.tree import disk_usage
 from tkm.testing import eventually
 

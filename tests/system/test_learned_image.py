@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from harness.learning import CONFIG
+from harness.faults.proxy import is_blob, reply
 from harness.needs import needs
-from harness.proxy import is_blob, reply
-from harness.registry import crane
+from harness.servers.learning import CONFIG
+from harness.servers.registry import crane
 from harness.workloads import tkm, tkm_json
 from tkm.api import TritonKernelCache, TritonKernelCacheNodeAccess
 from tkm.api.core import Node

@@ -10,10 +10,10 @@ import shutil
 import aiohttp
 import pytest
 
-from harness import vllm_caches
-from harness.daemons import hub_token
-from harness.learning import run_many_kernels
-from harness.registry import crane
+from harness.fakes import vllm_caches
+from harness.servers.daemons import hub_token
+from harness.servers.learning import run_many_kernels
+from harness.servers.registry import crane
 from harness.workloads import NEW_SHAPE, SIX, run_triton, tkm, tkm_json
 from tkm._common.certificates import issue
 from tkm._common.tls import client_context

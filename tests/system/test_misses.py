@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness.kubelet import call
+from harness.fakes.kubelet import call
 from harness.workloads import NEW_SHAPE, run_inductor, run_triton, tkm, tkm_json
 from tkm.agent.csi import csi_pb2 as csi
 from tkm.agent.csi.driver import socket_path

@@ -5,8 +5,8 @@ import subprocess
 
 import yaml
 
-from harness.manifests import ROOT
 from harness.needs import needs
+from harness.project.manifests import ROOT
 from tkm.testing import eventually
 
 

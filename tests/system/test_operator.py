@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from harness.api import kubeconfig_via
-from harness.proxy import hang
+from harness.faults.proxy import hang
+from harness.servers.api import kubeconfig_via
 from harness.workloads import NEW_SHAPE
 from tkm.api import TritonKernelCacheCluster, TritonKernelCacheDelivery, TritonKernelCacheNodeStatus
 from tkm.api.core import Node

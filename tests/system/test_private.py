@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from harness.private_registry import PASSWORD, USER, auth
-from harness.proxy import is_blob, reply
+from harness.faults.proxy import is_blob, reply
+from harness.servers.private_registry import PASSWORD, USER, auth
 from harness.workloads import run_triton, tkm_json
 from tkm.api import TritonKernelCacheCluster
 from tkm.api.core import DOCKER_CONFIG_JSON, DOCKERCFG, Namespace, Secret

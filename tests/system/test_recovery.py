@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from harness.proxy import hang, is_blob, reply
+from harness.faults.proxy import hang, is_blob, reply
 from harness.workloads import NEW_SHAPE, run_triton
 from tkm.testing import eventually
 

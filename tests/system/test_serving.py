@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import vllm_caches
-from harness.container import Container
-from harness.labelled_pod import LabelledPod
+from harness.fakes import vllm_caches
+from harness.fakes.container import Container
+from harness.fakes.labelled_pod import LabelledPod
 from harness.workloads import EXTENSION, GRAPHS, MATMULS, SMALL, Compiled, tkm, torch_python
 from tkm.testing import eventually
 

@@ -3,8 +3,8 @@ import os
 import pytest
 from grpclib import GRPCError
 
-from harness.proxy import hang, reply
-from harness.signing import Sigstore, attach
+from harness.faults.proxy import hang, reply
+from harness.servers.signing import Sigstore, attach
 from harness.workloads import run_triton
 from tkm.kube import Invalid, find_condition
 

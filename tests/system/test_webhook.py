@@ -7,8 +7,8 @@ import subprocess
 import pytest
 import yaml
 
-from harness.manifests import ROOT
-from harness.proxy import Gate
+from harness.faults.proxy import Gate
+from harness.project.manifests import ROOT
 from tkm.api.core import Node
 from tkm.testing import eventually, program
 from tkm.testing._process import free_port

@@ -9,7 +9,7 @@ import re
 
 from aiohttp import web
 
-from harness.proxy import reply
+from harness.faults.proxy import reply
 from tkm.oci.manifests import MANIFEST_TYPES, digest_of
 
 _MANIFEST_PATH = re.compile(r"/v2/(.+)/manifests/([^/]+)")

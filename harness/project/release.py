@@ -9,8 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness.bundle import bundle_files
-from harness.manifests import ROOT
+from harness.project.bundle import bundle_files
+from harness.project.manifests import ROOT
 from tkm.testing import program
 
 SOURCES = ("Dockerfile", ".dockerignore", "LICENSE", "README.md", "pyproject.toml", "charts", "requirements", "tkm")

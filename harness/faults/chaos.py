@@ -19,12 +19,12 @@ from pathlib import Path
 
 from grpclib.exceptions import StreamTerminatedError
 
-from harness import learning_chaos
-from harness.daemons import CRDS, Agent, Operator
-from harness.kubelet import fill_pod
-from harness.opaque import push_files
-from harness.proxy import FaultProxy, corrupt, cut_after, is_blob
-from harness.registry import crane_registry
+from harness.fakes.kubelet import fill_pod
+from harness.faults import learning_chaos
+from harness.faults.proxy import FaultProxy, corrupt, cut_after, is_blob
+from harness.servers.daemons import CRDS, Agent, Operator
+from harness.servers.opaque import push_files
+from harness.servers.registry import crane_registry
 from tkm._common.certificates import issue
 from tkm._common.files import remove_tree, walk_files
 from tkm.api import TritonKernelCache, TritonKernelCacheReport

@@ -14,7 +14,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import jwt
 
-from harness.registry import docker_registry
+from harness.servers.registry import docker_registry
 from tkm._common.certificates import issue
 from tkm.testing._process import free_port
 

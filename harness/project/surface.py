@@ -32,8 +32,8 @@ from tkm.runtime import Manager, WebhookServer
 PACKAGES = ("kube", "informers", "runtime", "testing", "api", "operator")
 MADE_BY_THE_LIBRARY = ("Client", "Context", "Admission", "Recorder", "Cache")
 """Users do not call these classes' constructors, so their signatures are not promised."""
-PYPROJECT = Path(__file__).parent.parent / "pyproject.toml"
-SOURCE = Path(__file__).parent.parent / "tkm"
+PYPROJECT = Path(__file__).parents[2] / "pyproject.toml"
+SOURCE = Path(__file__).parents[2] / "tkm"
 
 
 def surface():

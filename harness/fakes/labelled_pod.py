@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from harness.container import Container
+from harness.fakes.container import Container
 from tkm._config import Config
 from tkm.api import TritonKernelCacheDelivery, TritonKernelCacheReport
 from tkm.api.names import delivery_name

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import Field
 
-from harness.manifests import ROOT, by_name, render
+from harness.project.manifests import ROOT, by_name, render
 from tkm._config import Config
 from tkm._config.section import Section
 from tkm.testing import program

@@ -11,9 +11,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness import warm_start
+from harness.checks import warm_start
 
-SERVE = Path(__file__).with_name("serve.py")
+SERVE = Path(__file__).parents[1] / "workloads/serve.py"
 _DESCRIBE = "import importlib.util as u, sys; print(sys.prefix, sys.base_prefix, u.find_spec('vllm').origin, sep='\\n')"
 _DOWNLOAD = """
 import huggingface_hub, sys

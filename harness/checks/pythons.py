@@ -4,7 +4,7 @@ import subprocess
 import sys
 import zlib
 
-from harness.manifests import ROOT
+from harness.project.manifests import ROOT
 from tkm.testing._programs import cache_directory, installed
 
 VERSIONS = "3.11", "3.12", "3.13", "3.14"

@@ -9,7 +9,7 @@ import re
 
 import yaml
 
-from harness.manifests import MANIFESTS, by_name, kustomize
+from harness.project.manifests import MANIFESTS, by_name, kustomize
 from tkm.kube.internal import plural_of
 
 PACKAGE = "triton-kernel-manager"

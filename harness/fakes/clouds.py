@@ -86,7 +86,7 @@ class Clouds:
         common = dict.fromkeys(_PROXY_VARIABLES, url) | {
             "NO_PROXY": "",
             "no_proxy": "",
-            "PYTHONPATH": os.pathsep.join([site, str(Path(__file__).parent.parent)]),
+            "PYTHONPATH": os.pathsep.join([site, str(Path(__file__).parents[2])]),
             "TKM_REGISTRY_CA_FILE": str(self.ca_file),
             "HOME": str(self.directory),
             "AWS_ENDPOINT_URL": url,

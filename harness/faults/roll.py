@@ -5,7 +5,7 @@ import shutil
 from collections import Counter
 from typing import NamedTuple
 
-from harness import made_up
+from harness.workloads import made_up
 
 _CHOICES = {
     "release": (1, 2, 3),

@@ -12,7 +12,7 @@ from harness.needs import needs
 from tkm.caches.known import BUILT_IN
 from tkm.testing._programs import cache_directory
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 _OF_THIS_USER = {"XDG_CACHE_HOME", "TRITON_HOME", "DOCKER_CONFIG", "TKM_CONFIG", *(row.env for row in BUILT_IN)}
 
 

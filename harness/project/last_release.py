@@ -2,7 +2,7 @@
 
 import subprocess
 
-from harness.manifests import ROOT
+from harness.project.manifests import ROOT
 
 COMMIT = "6b95c62e989702677bdd3a1e63ae8bbbce9904ed"
 

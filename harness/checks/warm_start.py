@@ -8,10 +8,10 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.container import Container
-from harness.daemons import CRDS, Agent, Operator
-from harness.labelled_pod import LabelledPod
-from harness.registry import crane_registry
+from harness.fakes.container import Container
+from harness.fakes.labelled_pod import LabelledPod
+from harness.servers.daemons import CRDS, Agent, Operator
+from harness.servers.registry import crane_registry
 from harness.workloads import tkm
 from tkm.api import TritonKernelCache
 from tkm.api.core import Node

@@ -6,8 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import warm_start
-from harness.learning import Fleet
+from harness.checks import warm_start
+from harness.servers.learning import Fleet
 from harness.workloads import GRAPHS, Compiled, run_on_gpu, tkm, tkm_json, torch_python
 
 TRAINING_STEP = torch_python(), "-P", GRAPHS.with_name("training_step.py"), "cuda"

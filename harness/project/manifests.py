@@ -10,7 +10,7 @@ import yaml
 
 from tkm.testing import program
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 MANIFESTS = ROOT / "manifests"
 
 

@@ -10,7 +10,7 @@ import random
 import shutil
 from collections import Counter
 
-from harness.learning import Fleet, run_many_kernels
+from harness.servers.learning import Fleet, run_many_kernels
 from tkm.testing import eventually
 
 

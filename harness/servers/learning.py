@@ -13,10 +13,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from harness import made_up
-from harness.daemons import CRDS, Agent, Hub, Operator, hub_token
-from harness.kubelet import PodVolume
-from harness.workloads import MATMULS, tkm
+from harness.fakes.kubelet import PodVolume
+from harness.servers.daemons import CRDS, Agent, Hub, Operator, hub_token
+from harness.workloads import MATMULS, made_up, tkm
 from tkm._config import Config
 from tkm._config.caches import cache_table
 from tkm.agent.volumes.files import VolumeFiles

@@ -7,14 +7,14 @@ import sys
 import urllib.request
 from pathlib import Path
 
-from harness.kubelet import pod_volume
-from harness.scrape import total
+from harness.fakes.kubelet import pod_volume
+from harness.servers.scrape import total
 from tkm._common.files import remove_tree
 from tkm.agent.csi.driver import socket_path
 from tkm.agent.volumes.mounts import unmount
 from tkm.testing._process import Process, accepts, free_port
 
-CRDS = Path(__file__).parent.parent / "manifests/crd/bases"
+CRDS = Path(__file__).parents[2] / "manifests/crd/bases"
 
 
 class Daemon:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
-from harness.surface import MADE_BY_THE_LIBRARY, SOURCE, assigned, attributes, exported, fields, members
+from harness.project.surface import MADE_BY_THE_LIBRARY, SOURCE, assigned, attributes, exported, fields, members
 from tkm.api import crds
 
 INTRODUCTION = """# Reference

@@ -2,11 +2,11 @@
 
 import yaml
 
-from harness.builtin_models import builtin_models
-from harness.chart import chart_files
-from harness.manifests import ROOT, kustomize
-from harness.reference import reference
-from harness.surface import surface
+from harness.project.builtin_models import builtin_models
+from harness.project.chart import chart_files
+from harness.project.manifests import ROOT, kustomize
+from harness.project.reference import reference
+from harness.project.surface import surface
 from tkm.api import crds
 
 PROMISED = ROOT / "tests/promises/surface.txt"

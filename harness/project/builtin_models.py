@@ -3,7 +3,7 @@
 import json
 import re
 
-from harness.manifests import ROOT
+from harness.project.manifests import ROOT
 from tkm.kube import ResourceType
 from tkm.kube._codegen import ModelWriter
 from tkm.testing import ControlPlane

@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from harness.manifests import ROOT
+from harness.project.manifests import ROOT
 from tkm.kube import Conflict, Invalid
 from tkm.testing import eventually, program
 

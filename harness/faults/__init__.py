@@ -1,0 +1,1 @@
+"""Injects faults and random changes, in front of the real servers."""

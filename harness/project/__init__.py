@@ -1,0 +1,1 @@
+"""Generates, renders and releases the project's own files."""

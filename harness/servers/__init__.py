@@ -1,0 +1,1 @@
+"""Starts real servers and TKM's own daemons, and talks to them."""
