@@ -1,6 +1,5 @@
 """Sends requests to the hub. It trusts only the hub's own CA, uses no proxy, and leaves retries to its callers."""
 
-import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
@@ -11,6 +10,7 @@ import aiohttp
 
 from tkm._common.errors import TkmError
 from tkm._common.text import printable
+from tkm._common.threads import in_thread
 from tkm._common.tls import client_context
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
 from tkm.api.hub import (
@@ -78,7 +78,7 @@ class HubClient:
         async def body() -> AsyncIterator[bytes]:
             yield description
             with layer.path.open("rb") as file:
-                while chunk := await asyncio.to_thread(file.read, 1 << 20):
+                while chunk := await in_thread(file.read, 1 << 20):
                     yield chunk
 
         lengths = {DESCRIPTION_HEADER: len(description), "Content-Length": len(description) + layer.descriptor.size}
@@ -108,7 +108,7 @@ class HubClient:
         if not (hub := delivery.spec.learned and delivery.spec.learned.hub):
             raise HubUnavailable("the hub has not reported on this cache")
         try:
-            token = await asyncio.to_thread(self._token_file.read_text)  # The kubelet replaces it from time to time.
+            token = await in_thread(self._token_file.read_text)  # The kubelet replaces it from time to time.
         except OSError as error:
             raise HubUnavailable(f"cannot read {self._token_file} ({error.strerror}): see --hub-token-file") from None
         self._session = self._session or aiohttp.ClientSession(timeout=_TIMEOUT)

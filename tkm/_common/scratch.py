@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
 from tkm._common.files import naming_full_disk, remove_tree
+from tkm._common.threads import in_thread
 
 SCRATCH_PREFIX = "tmp.tkm-"
 """TKM's scanners skip names that start with "tmp.", as Triton's own temporary directories do."""
@@ -24,7 +25,7 @@ _REMOVAL_SECONDS = 0.4
 async def scratch_directory(parent: Path | None = None) -> AsyncIterator[Path]:
     """Creates a directory in `parent` or the temporary directory, and first removes those of killed processes."""
     parent = parent or Path(tempfile.gettempdir())
-    await asyncio.to_thread(_remove_abandoned, parent)
+    await in_thread(_remove_abandoned, parent)
     with naming_full_disk(parent), _claimed(parent) as directory:
         try:
             (files := directory / "files").mkdir()
@@ -37,9 +38,9 @@ async def scratch_directory(parent: Path | None = None) -> AsyncIterator[Path]:
             await _gone(directory)
             raise
         except BaseException:
-            await asyncio.to_thread(remove_tree, directory)
+            await in_thread(remove_tree, directory)
             raise
-        await asyncio.to_thread(remove_tree, directory)
+        await in_thread(remove_tree, directory)
 
 
 @contextlib.asynccontextmanager

@@ -22,7 +22,8 @@ def checkpoint() -> None:
 async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Like `asyncio.to_thread`, but cancellation stops `work` at its next `checkpoint`, and waits for that.
 
-    So once this has returned or raised, the caller may remove what `work` was writing.
+    So once this has returned or raised, the caller may remove what `work` was writing. A call that may never return,
+    such as one to a GPU's driver, must use `asyncio.to_thread`, which abandons it.
     """
     context = contextvars.copy_context()
     context.run(_cancelled.set, cancelled := threading.Event())

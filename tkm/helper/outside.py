@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from tkm._common.text import printable
+from tkm._common.threads import in_thread
 from tkm.api.build import OutsideFiles
 from tkm.caches.elf import is_elf
 from tkm.caches.known import HEADERS
@@ -34,7 +35,7 @@ async def watch(environment: Environment) -> Outcome:
 
     async def answer(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if workload:
-            outcome = await asyncio.to_thread(workload.compiled_outside, _trees_of(environment), since_ns)
+            outcome = await in_thread(workload.compiled_outside, _trees_of(environment), since_ns)
         else:
             outcome = Outcome(
                 unseen="the workload ended at once, or TKM may not read its process: set runAsUser and runAsGroup"

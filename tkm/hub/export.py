@@ -1,6 +1,5 @@
 """Flattens one workload's segments into an ordinary cache image, which the operator pushes to `learn.output`."""
 
-import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Collection
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from tkm._common.files import remove_tree
 from tkm._common.rates import TokenBucket
+from tkm._common.threads import in_thread
 from tkm.api.hub import Partition
 from tkm.api.learning import LearningSpec
 from tkm.caches.kind import BadCache
@@ -78,7 +78,7 @@ class Exports:
             await place.remove()
             raise
         finally:
-            await asyncio.to_thread(remove_tree, unpacked)
+            await in_thread(remove_tree, unpacked)
         last.places.append(place)
         if len(last.places) > 2:
             await last.places.pop(0).remove()
@@ -100,7 +100,7 @@ class Exports:
             layers = tuple(layer for record in group for layer in record.files.layers)
             await fetcher.fetch(replace(group[-1].files, layers=layers, tree=replace(tree, kind="opaque")), source.root)
             seconds = {key: entry.seconds for record in group for key, entry in record.entries.items()}
-            for local in await asyncio.to_thread(_read, source, target):
+            for local in await in_thread(_read, source, target):
                 (each,) = await push_trees(layout, [local], Packing(built_for=tree.built_for, base=base))
                 kernels = (entry.files[0].partition("/")[0] for entry in local.entries if entry.role == "kernel")
                 milliseconds = round(1000 * sum(seconds.get(key, 0) for key in kernels)) or None

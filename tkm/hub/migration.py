@@ -1,6 +1,5 @@
 """Moves a cache's entries out of a store of version 1, or out of the hub's directory and into a registry."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -38,7 +37,7 @@ class _Record(Model):
 
 async def move_from_directory(directory: Path, store: CacheStore) -> None:
     """The old files are removed last, and entries that arrive twice are dropped, so a crash loses nothing."""
-    if records := await asyncio.to_thread(lambda: sorted(directory.glob("records/*.json"))):
+    if records := await in_thread(lambda: sorted(directory.glob("records/*.json"))):
         for file in records:
             try:
                 await _take_version_1(_Record.model_validate_json(file.read_bytes()), directory / "layout", store)
@@ -49,7 +48,7 @@ async def move_from_directory(directory: Path, store: CacheStore) -> None:
         await store.commit(list(store.records))
         usage.unlink(missing_ok=True)
         for name in ("records", "layout", "scratch"):
-            await asyncio.to_thread(remove_tree, directory / name)
+            await in_thread(remove_tree, directory / name)
     if not isinstance(store.place, InDirectory) and (directory / "image").exists():
         await (old := CacheStore(place := InDirectory(directory / "image"), store.scratch)).load()
         await old.drop_damaged_segments()
@@ -71,7 +70,7 @@ async def _take_version_1(record: _Record, layout: Path, store: CacheStore) -> N
         paths = (path for some in files_by_key(origins, sizes).values() for path in some)
         layer, size = await layers.pack(record.partition, root, paths, store.new_file())
     finally:
-        await asyncio.to_thread(remove_tree, root)
+        await in_thread(remove_tree, root)
     piece = layers.Piece(layer.path, origins, origins)
     checked = await in_thread(layers.check, record.partition.tree, piece, size, len(sizes))
     store.take(image.new_record(record.partition, None, origins, *checked), layer.path)

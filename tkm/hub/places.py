@@ -1,6 +1,5 @@
 """The two places in which the hub can keep a learned image: its own directory, or a registry."""
 
-import asyncio
 import contextlib
 import hashlib
 import os
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from tkm._common.errors import TkmError
 from tkm._common.files import remove_tree
+from tkm._common.threads import in_thread
 from tkm.kube import Logger
 from tkm.learned.image import SegmentRecord, segments_in
 from tkm.oci.errors import BadImage, ImageNotFound, RegistryRefused
@@ -83,21 +83,21 @@ class InDirectory(Place):
     async def move_tag(self, index: RawManifest, new: Collection[SegmentRecord]) -> None:
         await (layout := await self.open()).put_manifest(index)
         blobs = [self.blob(digest) for digest in (index.digest, *(each for record in new for each in record.blobs))]
-        await asyncio.to_thread(_sync, *blobs, blobs[0].parent)
+        await in_thread(_sync, *blobs, blobs[0].parent)
         await layout.put_manifest(index, "latest")
-        await asyncio.to_thread(_sync, self.root / "index.json", self.root)
+        await in_thread(_sync, self.root / "index.json", self.root)
         self._index = index.digest
         self._verified.update(_identity(digest, self.blob(digest).stat()) for each in new for digest in each.blobs)
 
     async def damaged(self, records: Collection[SegmentRecord]) -> list[SegmentRecord]:
         """Reads only the blobs that have changed on disk, or that an earlier process wrote."""
         digests = [digest for record in records for digest in record.blobs]
-        intact = await asyncio.to_thread(lambda: {each: self._identity_if_intact(each) for each in digests})
+        intact = await in_thread(lambda: {each: self._identity_if_intact(each) for each in digests})
         self._verified = set(filter(None, intact.values()))
         return [record for record in records if not all(intact[digest] for digest in record.blobs)]
 
     async def is_intact(self, record: SegmentRecord) -> bool:
-        return await asyncio.to_thread(lambda: all(map(self._identity_if_intact, record.blobs)))
+        return await in_thread(lambda: all(map(self._identity_if_intact, record.blobs)))
 
     def _identity_if_intact(self, digest: str) -> tuple[str, int, int] | None:
         with contextlib.suppress(FileNotFoundError):
@@ -109,7 +109,7 @@ class InDirectory(Place):
 
     async def clean_up(self, records: Collection[SegmentRecord], spare_bytes: int) -> None:
         used = {self._index, *(digest for record in records for digest in record.blobs)}
-        await asyncio.to_thread(self._remove_blobs, {self.blob(digest) for digest in used if digest}, spare_bytes)
+        await in_thread(self._remove_blobs, {self.blob(digest) for digest in used if digest}, spare_bytes)
 
     def _remove_blobs(self, used: set[Path], spare_bytes: int) -> None:
         now, unused = time.monotonic(), set(self.root.glob("blobs/*/*")) - used
@@ -120,7 +120,7 @@ class InDirectory(Place):
                 path.unlink()
 
     async def remove(self) -> None:
-        await asyncio.to_thread(remove_tree, self.root)
+        await in_thread(remove_tree, self.root)
 
 
 class InRegistry(Place):

@@ -1,6 +1,5 @@
 """Commits each cache's image, and lists its segments in its TritonKernelCacheLearning for the operator."""
 
-import asyncio
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -8,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tkm._common.errors import TkmError
 from tkm._common.rates import TokenBucket
+from tkm._common.threads import in_thread
 from tkm.api.learning import LearningSpec, LearningStatus
 from tkm.api.learning import TritonKernelCacheLearning as Learning
 from tkm.caches.learnable import WORKLOAD_SCOPES, denials_of
@@ -99,11 +99,11 @@ class Publisher:
             frozenset(spec.deny), room, now - spec.expire_seconds if has_heard else 0, spec.forget
         )
         keys = (key for record in ready.values() for key in record.entries) if spec.deny else ()
-        matched = await asyncio.to_thread(lambda: {each for key in keys for each in denials_of(key, bounds.deny)})
+        matched = await in_thread(lambda: {each for key in keys for each in denials_of(key, bounds.deny)})
         store.usage.matched_denials = (store.usage.matched_denials | matched) & bounds.deny
         if not self._stores.has_room():
             await store.place.clean_up(store.committed, 0)
-        for rewrite in await asyncio.to_thread(compaction.plan, ready, store.usage, bounds):
+        for rewrite in await in_thread(compaction.plan, ready, store.usage, bounds):
             names |= set(filter(None, [await store.rewrite(rewrite)]))
         store.forget_old(bounds.expired_before)
         await store.commit(names)

@@ -240,7 +240,7 @@ async def _receive(request: web.Request, upload: Upload, store: CacheStore, spec
         piece.layer.touch()
         async with asyncio.timeout(_UPLOAD_SECONDS):
             while chunk := await request.content.read(1 << 20):
-                await asyncio.to_thread(_append, piece.layer, chunk)
+                await in_thread(_append, piece.layer, chunk)
         checked = await in_thread(layers.check, upload.partition.tree, piece, upload.size, Limits.files)
         if upload.restores:
             store.restore(upload.restores, upload.origins, *checked)

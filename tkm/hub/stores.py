@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tkm._common.errors import TkmError
 from tkm._common.files import bytes_until_eviction, remove_tree
+from tkm._common.threads import in_thread
 from tkm.api.learning import LearningSpec
 from tkm.api.learning import TritonKernelCacheLearning as Learning
 from tkm.hub.migration import move_from_directory
@@ -55,12 +56,12 @@ class Stores:
         """
         async with self._lock:
             names = {spec.store_name for spec in wanted}
-            on_disk = await asyncio.to_thread(list, self.root.glob("caches/*"))
+            on_disk = await in_thread(list, self.root.glob("caches/*"))
             for name in {*self.opened, *(directory.name for directory in on_disk)} - names:
                 if store := self.opened.pop(name, None):
                     self._to_remove[name] = store.place
                 for parent in ("caches", "scratch"):
-                    await asyncio.to_thread(remove_tree, self.root / parent / name)
+                    await in_thread(remove_tree, self.root / parent / name)
             await self.finish_removals()
 
     async def finish_removals(self) -> None:

@@ -1,10 +1,10 @@
 """Opens the repository that the configuration's `learning.repository` names."""
 
-import asyncio
 from dataclasses import replace
 from pathlib import Path
 
 from tkm._common.text import read_text
+from tkm._common.threads import in_thread
 from tkm.oci.client import Registries
 from tkm.oci.credentials import BadCredentials, Credential, DockerConfig
 from tkm.oci.reference import Reference, parse_reference
@@ -21,7 +21,7 @@ class LearningRegistry:
     async def open(self, tag: str) -> RegistryRepository:
         """Reads the credential on every call, because the kubelet replaces the file when its Secret changes."""
         reference = replace(self._reference, tag=tag)
-        login = await asyncio.to_thread(self._login_for, reference)
+        login = await in_thread(self._login_for, reference)
         own = login or await self._registries.providers.credential_for(reference, namespace=None)
         return self._registries.open_remote(reference, own)
 

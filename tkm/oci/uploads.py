@@ -4,7 +4,6 @@ The blob is sent in one PUT, because registries disagree about chunks: Artifact 
 size limits that contradict each other.
 """
 
-import asyncio
 import io
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -16,6 +15,7 @@ import aiohttp
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 from yarl import URL
 
+from tkm._common.threads import in_thread
 from tkm.oci.errors import RegistryUnavailable
 from tkm.oci.manifests import Descriptor
 from tkm.oci.network import Body, Network, TransientFailure, locate
@@ -126,5 +126,5 @@ class Upload:
     async def _bytes_from(self, offset: int) -> AsyncIterator[bytes]:
         with io.BytesIO(self._content) if isinstance(self._content, bytes) else self._content.open("rb") as file:
             file.seek(offset)
-            while chunk := await asyncio.to_thread(file.read, _READ_BYTES):
+            while chunk := await in_thread(file.read, _READ_BYTES):
                 yield chunk

@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from tkm._common.files import write_atomically
+from tkm._common.threads import in_thread
 from tkm.agent.pull.tree_ref import TreeRef, all_refs
 from tkm.api.core import Node
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
@@ -87,7 +88,7 @@ class DeliveryCache:
         # Validation is skipped because this runs after every mount.
         snapshot = _Snapshot.model_construct(node=self.node(), deliveries=deliveries)
         if (deliveries, relevant_fields(snapshot.node)) != (self._saved.deliveries, relevant_fields(self._saved.node)):
-            await asyncio.to_thread(lambda: write_atomically(self._file, snapshot.model_dump_json().encode()))
+            await in_thread(lambda: write_atomically(self._file, snapshot.model_dump_json().encode()))
         self._saved = snapshot  # Replace an equal snapshot too: identical objects are much faster to compare.
 
     def _get(self, cache: Key) -> Delivery | None:

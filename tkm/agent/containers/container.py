@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tkm._common.errors import TkmError
 from tkm._common.text import printable
+from tkm._common.threads import in_thread
 from tkm._common.waiting import cancel_all, woken_by
 from tkm.agent.containers.baked import link_baked
 from tkm.agent.containers.code import CodeUnreadable, Contents
@@ -130,7 +131,7 @@ class CacheContainer:
     async def _between_runs(self) -> float:
         """People often repair the code on a volume while its container waits to be restarted."""
         contents = self._life.actual.contents if self._life and self._life.actual else Contents()
-        has_other_code = bool(contents.files and await asyncio.to_thread(contents.changed_since, float("inf")))
+        has_other_code = bool(contents.files and await in_thread(contents.changed_since, float("inf")))
         await self._healing.before_run(has_other_code)
         if has_other_code:
             contents.files.clear()
@@ -197,7 +198,7 @@ class CacheContainer:
         if life.run.pid and not life.has_links:
             life.has_links, process = True, member.services.host_root / f"proc/{life.run.pid}"
             for place in member.places:
-                await asyncio.to_thread(link_baked, process, place.tree, place.view, place.under, place.since_ns)
+                await in_thread(link_baked, process, place.tree, place.view, place.under, place.since_ns)
         if member.exchange and life.identity:
             pause = min(pause, self._keep_from_expiring(life, life.identity))
         if teaching := self._teaching_of(life):

@@ -1,20 +1,19 @@
 """Prepares a container's trees for each run, and starts it cold if its cache may be why it fails."""
 
-import asyncio
 import os
 import time
 from dataclasses import asdict
-from functools import partial
 
 from pydantic import TypeAdapter
 
+from tkm._common.threads import in_thread
 from tkm.agent.containers.membership import Membership
 from tkm.agent.containers.restarts import Trees
 from tkm.agent.containers.trial import PROOF_SECONDS, Proof, Trials
 from tkm.agent.learning.delivering import Delivering
 from tkm.agent.learning.identity import Identity
 from tkm.agent.learning.places import Place
-from tkm.agent.volumes.copier import Copier, in_copying_thread
+from tkm.agent.volumes.copier import Copier
 from tkm.api.trial import Given, Trial
 from tkm.caches.learnable import SNAPSHOT
 
@@ -92,8 +91,8 @@ class Healing:
         if proof.has_succeeded or (proof.is_counted and not self._may_have_just_loaded(proof, at)):
             self.trials.failures = []
         elif not member.pod.is_being_removed:
-            self._has_progressed = await asyncio.to_thread(self._trees.was_written_since, proof.started_at)
-            is_stuck = not self._has_progressed and await asyncio.to_thread(self._trees.was_written_since, 0)
+            self._has_progressed = await in_thread(self._trees.was_written_since, proof.started_at)
+            is_stuck = not self._has_progressed and await in_thread(self._trees.was_written_since, 0)
             self.trials.note_failure(self.given is not None or is_stuck, proof, at)
             for volume_id in member.volume_ids:
                 await monitor.discount_hits(volume_id)
@@ -122,7 +121,7 @@ class Healing:
                 is_in_snapshot = place in snapshots and place.layout.key_of(path) == SNAPSHOT
                 return is_in_snapshot or not (self._has_progressed and place.is_by_pod(status))
 
-            await asyncio.to_thread(self._trees.remove, is_suspect, before)
+            await in_thread(self._trees.remove, is_suspect, before)
             await self._receiving.forget(lambda *_: True)
         elif self._member.enrolment.is_cold and not is_cold:
             await self._restore_image()
@@ -130,7 +129,7 @@ class Healing:
 
     async def _remove_leftovers(self, before: float) -> None:
         learned, withdrawn = self._member.learned, await self._withdrawn()
-        await asyncio.to_thread(self._trees.remove_leftovers, learned.deny if learned else (), withdrawn, before)
+        await in_thread(self._trees.remove_leftovers, learned.deny if learned else (), withdrawn, before)
         self._is_tidy = True
         if withdrawn:
             self.trials.note_other_cache()
@@ -156,7 +155,7 @@ class Healing:
 
     async def _start_afresh(self, before: float) -> int:
         """For a restart with another image, other code or a new epoch. Returns how many files it removed."""
-        removed = await asyncio.to_thread(self._trees.remove, lambda *_: True, before)
+        removed = await in_thread(self._trees.remove, lambda *_: True, before)
         await self._receiving.forget(lambda *_: True)
         await self._restore_image()
         self.trials, self.given, self._is_tidy = Trials(), None, True
@@ -165,10 +164,9 @@ class Healing:
 
     async def _restore_image(self) -> None:
         for volume in (each for each in self._member.volumes if each.layers):
-            copier = await asyncio.to_thread(
-                Copier, [self._member.services.store.root / each for each in volume.layers]
-            )
-            await in_copying_thread(partial(copier.copy_into, volume.target, volume.handed_over_ns))
+            copier = await in_thread(Copier, [self._member.services.store.root / each for each in volume.layers])
+            async with self._member.services.volumes.turn_to_copy:
+                await in_thread(copier.copy_into, volume.target, volume.handed_over_ns)
 
     def _update_given(self) -> None:
         member, receiving = self._member, self._receiving

@@ -16,6 +16,7 @@ from pathlib import Path
 from grpclib.client import Channel, UnaryUnaryMethod
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 
+from tkm._common.threads import in_thread
 from tkm._common.waiting import woken_by
 from tkm.agent.containers import cri_pb2 as cri
 from tkm.agent.volumes.open_watcher import OpenWatcher
@@ -70,7 +71,7 @@ class Runtime:
         try:
             while self._sockets:
                 since, was_woken = time.monotonic(), watch is not None
-                watch = await asyncio.to_thread(self._watch_logs, pod_uid, container, notify)
+                watch = await in_thread(self._watch_logs, pod_uid, container, notify)
                 while True:
                     if (run := await self.run_of(pod_uid, container)) and run != last:
                         found(last := run)

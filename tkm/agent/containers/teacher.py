@@ -1,9 +1,9 @@
 """Decides when to look at what a container has compiled, and under which identity it is taught."""
 
-import asyncio
 import time
 from collections.abc import Mapping, Sequence
 
+from tkm._common.threads import in_thread
 from tkm.agent.containers.description import Actual
 from tkm.agent.containers.membership import Membership
 from tkm.agent.containers.runs import Run
@@ -66,7 +66,7 @@ class TeachingRun:
         def is_there() -> bool:
             return not any(each.is_empty_dir and ready_since_ns(each.target) is None for each in volumes)
 
-        found_some = await asyncio.to_thread(self._teaching.collect, has_ended, max_bytes, is_there)
+        found_some = await in_thread(self._teaching.collect, has_ended, max_bytes, is_there)
         for each in self._teaching.faults:
             self._member.warn("NotLearned", f"{each.tree}/{each.entry} is not learned, because {each.reason}")
         return found_some
@@ -74,7 +74,7 @@ class TeachingRun:
     async def spool_proved(self, until: float, set_aside_until: float) -> None:
         if not self._teaching.has_proved(until):
             return
-        if changed := await asyncio.to_thread(self._actual.contents.changed_since, self._run.created_at + 1):
+        if changed := await in_thread(self._actual.contents.changed_since, self._run.created_at + 1):
             await self.drop_unproved(why := f"{changed} was edited while the container ran")
             self._member.warn("NotLearning", f"the container no longer teaches, because {why}")
             await self._member.save(may_teach=False)
@@ -84,11 +84,11 @@ class TeachingRun:
             pod=member.pod.metadata.name, service_account=member.description.service_account or "", id=member.id
         )
         lesson = Lesson(teacher, self._destinations(), dict(self._receiving.given), set_aside_until)
-        await asyncio.to_thread(self._teaching.spool_proved, until, lesson)
+        await in_thread(self._teaching.spool_proved, until, lesson)
         self.exchange.changed.set()
 
     async def drop_unproved(self, why: str) -> None:
-        await asyncio.to_thread(self._teaching.drop_unproved, why)
+        await in_thread(self._teaching.drop_unproved, why)
 
     def _destinations(self) -> Mapping[tuple[Place, Scope], tuple[Partition, Source]]:
         member, identity, description = self._member, self._actual.identity, self._member.description

@@ -9,6 +9,7 @@ from pathlib import Path
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
 from tkm._common.errors import TkmError
+from tkm._common.threads import in_thread
 from tkm._common.waiting import cancel_all
 from tkm.agent.fill.pod import fill_requests
 from tkm.agent.pod import NodePod
@@ -69,7 +70,7 @@ class Filler:
 
     async def _publish(self, request: VolumeRequest) -> None:
         waited = 0.0
-        while await asyncio.to_thread(ready_since_ns, request.target) is None:
+        while await in_thread(ready_since_ns, request.target) is None:
             await asyncio.sleep(pause := min(max(waited / 100, _SHORTEST_PAUSE), _LONGEST_PAUSE))
             waited += pause
         for pause in _RETRY_PAUSES:

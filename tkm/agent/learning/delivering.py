@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tkm._common.errors import TkmError
+from tkm._common.threads import in_thread
 from tkm.agent.learning.exchange import Exchange
 from tkm.agent.learning.identity import Identity
 from tkm.agent.learning.places import Place
@@ -136,13 +137,13 @@ class Delivering:
     async def _note_missed(self, parts: list[Part], moment: Moment) -> None:
         self._missed.difference_update(parts)
         if closing := {part for part in parts if not self._may_add_to(part, moment.has_run_well)}:
-            self._missed |= closing & await asyncio.to_thread(_written_parts, {part.place for part in closing})
+            self._missed |= closing & await in_thread(_written_parts, {part.place for part in closing})
 
     async def _ask_gang(self, exchange: Exchange, vote: Vote, wanted: Wanted) -> float:
         receiving, state = self.receiving, None
         if all(receiving.is_ready(part, segments) for part, segments in wanted.items()):
             state = hashed(sorted(each.digest for segments in wanted.values() for each in segments)) if wanted else ""
-        written = await asyncio.to_thread(_written_parts, set(self._places))
+        written = await in_thread(_written_parts, set(self._places))
         is_too_late = any(part.scope in WORKLOAD_SCOPES for part in written) or any(
             isinstance(problem, NoRoom) for problem in receiving.problems.values()
         )

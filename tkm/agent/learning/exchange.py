@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tkm._common.errors import TkmError
 from tkm._common.files import remove_tree, walk_files
+from tkm._common.threads import in_thread
 from tkm._common.waiting import woken_by
 from tkm._hub_client import HubRefused
 from tkm.agent.learning.services import Services
@@ -96,7 +97,7 @@ class Exchange:
         await self._spool_replaced_segments(delivery, learned)
         pauses = [self._prefetch(delivery, learned), await self._give_back_lost_segments(delivery, learned)]
         if (holdings := self.spool.holdings) != self._saved:
-            await asyncio.to_thread(self.spool.save_holdings)
+            await in_thread(self.spool.save_holdings)
             self._saved = holdings
         while some := tuple(islice(self._hits, MAX_KEYS)):
             await self._services.hub.report_hits(delivery, HitList(epoch=learned.epoch, keys=some))
@@ -104,7 +105,7 @@ class Exchange:
         for name, batch in list(self.spool.batches.items()):
             if (pause := await self._advance(name, batch, delivery)) is None:
                 self._services.puller.forget_uploads(self.spool.files_of(name))
-                await asyncio.to_thread(self.spool.remove, name)
+                await in_thread(self.spool.remove, name)
                 self._accepted_at.pop(name, None)
                 self._offer_again_at.pop(name, None)
                 self._offered.discard(name)
@@ -127,8 +128,8 @@ class Exchange:
         for key, partition in holdings.trees.items():
             if (not partition.scope or (key not in listed and partition in lacking)) and (tree := store.get(key)):
                 with store.pinned([key]):
-                    entries = await asyncio.to_thread(_entries_in, tree.files)
-                    await asyncio.to_thread(self.spool.add, partition, holdings.sources.get(key), tree.files, entries)
+                    entries = await in_thread(_entries_in, tree.files)
+                    await in_thread(self.spool.add, partition, holdings.sources.get(key), tree.files, entries)
                 self._change_holdings(trees={k: each for k, each in self.spool.holdings.trees.items() if k != key})
 
     async def _give_back_lost_segments(self, delivery: Delivery, learned: Learned) -> float:
@@ -142,7 +143,7 @@ class Exchange:
             with services.store.pinned([key]):
                 try:
                     if await services.hub.wants_back(delivery, Holding(epoch=learned.epoch, content=content)):
-                        entries = await asyncio.to_thread(_entries_in, tree.files)
+                        entries = await in_thread(_entries_in, tree.files)
                         origins = {key: entry.origin for key, entry in entries.items()}
                         paths = [path for entry in entries.values() for path in entry.files]
                         await self._upload(
@@ -227,7 +228,7 @@ class Exchange:
         held = dict[str, Origin]()
         for key in [key for key, partition in self.spool.holdings.trees.items() if partition == batch.partition]:
             if key not in self._origins and (tree := self._services.store.get(key)):
-                self._origins[key] = await asyncio.to_thread(read_origins, tree.files)
+                self._origins[key] = await in_thread(read_origins, tree.files)
             for entry in batch.origins.keys() & (origins := self._origins.get(key, {})).keys():
                 newest = max(held.get(entry, origins[entry]), origins[entry], key=lambda each: each.learned_at)
                 held |= {} if 0 < newest.learned_at <= batch.replaces_until else {entry: newest}
@@ -271,7 +272,7 @@ class Exchange:
         restores: str | None = None,
     ) -> str:
         """Returns the digest of the layer."""
-        scratch, epoch = await asyncio.to_thread(self.spool.new_scratch), self.learned.epoch
+        scratch, epoch = await in_thread(self.spool.new_scratch), self.learned.epoch
         try:
             layer, size = await layers.pack(partition, root, paths, scratch / "layer")
             upload = Upload(
@@ -280,7 +281,7 @@ class Exchange:
             await self._services.hub.upload(delivery, upload, layer)
             return layer.descriptor.digest
         finally:
-            await asyncio.to_thread(remove_tree, scratch)
+            await in_thread(remove_tree, scratch)
 
 
 def _entries_in(root: Path) -> dict[str, Spooled]:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 
 from tkm._common.files import remove_tree
+from tkm._common.threads import in_thread
 from tkm._common.waiting import cancel_all
 from tkm.agent.learning.exchange import Exchange
 from tkm.agent.learning.services import Services
@@ -62,7 +63,7 @@ class Exchanges:
             await cancel_all([running[1]] if running else [])
             try:
                 if name.partition(".")[0] not in paused:
-                    await asyncio.to_thread(remove_tree, self._spools.pop(name).directory)
+                    await in_thread(remove_tree, self._spools.pop(name).directory)
             except OSError as error:
                 _log.warning("could not remove a spool", error=error)
 

@@ -10,20 +10,20 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from tkm._common.errors import TkmError
 from tkm._common.files import bytes_until_eviction
+from tkm._common.threads import in_thread
 from tkm.agent.learning.identity import Identity
 from tkm.agent.learning.places import Place
 from tkm.agent.learning.services import Services
 from tkm.agent.pull.tree_ref import ref_of_segment
 from tkm.agent.store.capacity import spare_bytes
 from tkm.agent.store.tree import StoredTree, View
-from tkm.agent.volumes.copier import Copier, discard_staged, in_copying_thread
+from tkm.agent.volumes.copier import Copier, discard_staged
 from tkm.agent.volumes.files import NoRoom
 from tkm.agent.volumes.record import Volume
 from tkm.api.delivery import Segment
@@ -147,7 +147,8 @@ class Receiving:
             new = [layer for digest, some in layers.items() if digest not in earlier for layer in some]
             volume = self._volume(part.place)
             async with services.volumes.lock_of(volume.pod_uid) if volume.is_empty_dir else asyncio.Lock():
-                copier, origins = await in_copying_thread(partial(self._copy, part, volume, new, deny))
+                async with self._services.volumes.turn_to_copy:
+                    copier, origins = await in_thread(self._copy, part, volume, new, deny)
                 self._staged[part] = _Staged(segments, copier, layers, origins, size := copier.size)
                 await self._add_copied_bytes(part.place, size)
         self.problems.pop(part, None)
@@ -155,7 +156,7 @@ class Receiving:
     async def _layers_of(self, part: Part, tree: StoredTree) -> list[Path]:
         """Returns none for kernels that the container has itself just compiled."""
         if part.scope not in WORKLOAD_SCOPES:
-            origins = await asyncio.to_thread(read_origins, tree.files)
+            origins = await in_thread(read_origins, tree.files)
             if all(each.teacher == self._teacher and each.written_at > self._since for each in origins.values()):
                 return []
         view = View(part.place.location, part.place.under)
@@ -193,7 +194,7 @@ class Receiving:
                 for part, staged in own.items():
                     if part.scope == "snapshot":
                         self._keep_times(part.place, staged.copier)
-                await asyncio.to_thread(_publish, own)
+                await in_thread(_publish, own)
                 for part, staged in own.items():
                     self._received[part] = _Received(
                         staged.layers, sum(each.entries for each in staged.segments if staged.layers[each.digest])
@@ -208,7 +209,7 @@ class Receiving:
 
     async def _discard(self, part: Part) -> None:
         staged = self._staged.pop(part)
-        await asyncio.to_thread(discard_staged, part.place.view, part.staging)
+        await in_thread(discard_staged, part.place.view, part.staging)
         await self._add_copied_bytes(part.place, -staged.size)
 
     async def adopt(self) -> None:
@@ -219,11 +220,11 @@ class Receiving:
                     digest: [self._services.store.root / each for each in some] for digest, some in recorded.items()
                 }
                 every = [layer for some in layers.values() for layer in some]
-                origins = await asyncio.to_thread(_origins_in, every, part.place)
+                origins = await in_thread(_origins_in, every, part.place)
                 self._received[part] = _Received(layers, len(origins))
                 self.given |= {(part.place, key): origin for key, origin in origins.items()}
                 if part.scope == "snapshot":
-                    self._keep_times(part.place, await asyncio.to_thread(Copier, every))
+                    self._keep_times(part.place, await in_thread(Copier, every))
 
     def _keep_times(self, place: Place, snapshot: Copier) -> None:
         place.kept_times |= snapshot.times
@@ -235,7 +236,7 @@ class Receiving:
         for part, segment in ((part, segment) for part, segments in wanted.items() for segment in segments):
             if (tree := self._services.store.get(ref_of_segment(delivery, segment).key)) is None:
                 return None
-            origins = await asyncio.to_thread(read_origins, tree.files)
+            origins = await in_thread(read_origins, tree.files)
             published |= {(part.place, key): origin for key, origin in origins.items()}
         return published
 

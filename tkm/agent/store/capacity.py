@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tkm._common.errors import ReasonedError
+from tkm._common.threads import in_thread
 from tkm.agent.metrics import AgentMetrics
 from tkm.agent.store.store import Fill, TreeStore
 from tkm.agent.store.tree import Sizes, StoredTree, disk_usage
@@ -89,7 +90,7 @@ class Capacity:
                 return await fill(directory)
             except OSError as error:
                 if error.errno == errno.ENOSPC:
-                    self._filled_disk_at[key] = await asyncio.to_thread(disk_usage, directory) + stated.downloads
+                    self._filled_disk_at[key] = await in_thread(disk_usage, directory) + stated.downloads
                 raise
 
         measured = self._measured_over_base if base else self._measured
@@ -114,7 +115,7 @@ class Capacity:
 
     async def _reserve(self, key: str, size: int) -> _Reservation:
         async with self._lock:
-            spare = await asyncio.to_thread(spare_bytes, self._store.root)
+            spare = await in_thread(spare_bytes, self._store.root)
             over_disk = self._reserved() + max(size, self._filled_disk_at.get(key, 0)) - spare
             await self._make_room(key, size, over_disk, self._used() + self._reserved() + size - self.limit)
             self._reservations.add(reservation := _Reservation(key, size))
@@ -125,7 +126,7 @@ class Capacity:
         measured[reservation.key] = size
         if (extra := size - reservation.size) > 0:
             async with self._lock:
-                over_disk = -await asyncio.to_thread(spare_bytes, self._store.root)  # The tree is on disk already.
+                over_disk = -await in_thread(spare_bytes, self._store.root)  # The tree is on disk already.
                 over_limit = self._used() + self._reserved() + extra - self.limit
                 await self._make_room(reservation.key, size, over_disk, over_limit)
                 reservation.size = size

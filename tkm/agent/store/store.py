@@ -9,7 +9,6 @@ volumes/<id>/                   each volume's record, and its pod's writes
 catalog/                        the last Deliveries and Node that were read from the API server
 """
 
-import asyncio
 import contextlib
 import fcntl
 import hashlib
@@ -95,7 +94,7 @@ class TreeStore:
         bases = (base.directory.name, *base.record.bases) if base else ()
         tree = StoredTree(directory, TreeRecord(key=key, kind=kind, bases=bases, unsynced_in_boot=boot_id()))
         try:
-            await asyncio.to_thread(make_open_directories, directory.parent, f"{directory.name}/files")
+            await in_thread(make_open_directories, directory.parent, f"{directory.name}/files")
             await in_thread(tree.finish, await fill(tree.files))
             if admit and key not in self._trees:
                 await admit(self.size_of(tree))
@@ -124,11 +123,11 @@ class TreeStore:
         identity = f"\0{wanted.under}\0{wanted.only_triton}" if wanted.stands_alone else ""
         name = hashlib.sha256(f"{boot_id()}{wanted.location}{identity}".encode()).hexdigest()[:16]
         async with tree.lock:
-            await asyncio.to_thread(tree.note_use)
+            await in_thread(tree.note_use)
             self._apply_change_events()
             tree.base.is_checked &= name in tree.views
             await self._require_intact(tree, tree.base)
-            view = tree.views.pop(name, None) or await asyncio.to_thread(tree.build_view, name, wanted)
+            view = tree.views.pop(name, None) or await in_thread(tree.build_view, name, wanted)
             tree.views[name] = view
             await self._require_intact(tree, view)
         return view.path
@@ -150,11 +149,11 @@ class TreeStore:
     async def _is_intact(self, tree: StoredTree, layer: LowerDirectory, watch: bool) -> bool:
         if not self._holds(tree):
             return False
-        layer.is_watched = watch and await asyncio.to_thread(self._watcher.watch, layer.path)
+        layer.is_watched = watch and await in_thread(self._watcher.watch, layer.path)
         # Set the flag before the walk, so that a change during the walk clears it and causes another.
         layer.is_checked, intact = True, False
         try:
-            intact = await asyncio.to_thread(layer.is_as_listed)
+            intact = await in_thread(layer.is_as_listed)
         finally:
             layer.is_checked &= intact
         if not intact and self._holds(tree):
@@ -162,7 +161,7 @@ class TreeStore:
             self._drop(tree)
             self._on_tree_lost()
         if not self._holds(tree):  # The tree may have been removed before the watch above was added.
-            await asyncio.to_thread(self._watcher.unwatch, layer.path)
+            await in_thread(self._watcher.unwatch, layer.path)
         return self._holds(tree)
 
     def _holds(self, tree: StoredTree) -> bool:
@@ -200,15 +199,15 @@ class TreeStore:
                     spare = [name for name, view in tree.views.items() if view.path not in in_use]
                     for name in [] if key in self._pins else spare[:-_SPARE_VIEWS]:
                         path = tree.views.pop(name).path
-                        await asyncio.to_thread(self._watcher.unwatch, path)
-                        await asyncio.to_thread(remove_tree, path)
+                        await in_thread(self._watcher.unwatch, path)
+                        await in_thread(remove_tree, path)
 
     async def make_durable(self) -> None:
         """Syncs new trees to disk. Pods do not wait for this: after a reboot, an unsynced tree is dropped."""
         if unsynced := [tree for tree in self._trees.values() if tree.record.unsynced_in_boot]:
-            await asyncio.to_thread(sync_filesystem, self.root)
+            await in_thread(sync_filesystem, self.root)
             for tree in unsynced:
-                await asyncio.to_thread(tree.mark_synced)
+                await in_thread(tree.mark_synced)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -266,6 +265,6 @@ class TreeStore:
 
     async def _delete(self, directories: Iterable[Path]) -> None:
         for directory in directories:
-            await asyncio.to_thread(self._watcher.unwatch, directory)
-            await asyncio.to_thread(remove_stored_tree, directory)
+            await in_thread(self._watcher.unwatch, directory)
+            await in_thread(remove_stored_tree, directory)
             self._to_delete.discard(directory)

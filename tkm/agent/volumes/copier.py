@@ -4,35 +4,23 @@ The agent is root, and the pod can put links anywhere in that directory at any m
 descriptors: it follows no symlink, writes only to files that it has just created, and changes none in place.
 """
 
-import asyncio
 import contextlib
 import fcntl
 import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tkm._common.files import walk_files
 from tkm.agent.linux import move_if_absent
-
-T = TypeVar("T")
 
 _STAGING = ".tkm-staging"
 _BLOCK_BYTES = 4096
 _FICLONE, _CLONED_FROM_BYTES = 0x40049409, 16 << 10
 _PUBLISHED_LAST = ("__grp__", "fxgraph", "aotautograd")
 """A compiler that finds a Triton group file or an Inductor graph expects the other files to be there."""
-
-
-_threads = ThreadPoolExecutor(2, thread_name_prefix="copier")
-
-
-async def in_copying_thread(work: Callable[[], T]) -> T:
-    """Copies that no pod waits for take turns, because many at once would starve the mounts that pods do wait for."""
-    return await asyncio.get_running_loop().run_in_executor(_threads, work)
 
 
 class _File(NamedTuple):

@@ -5,19 +5,18 @@ import contextlib
 import time
 from collections.abc import Callable, Coroutine
 from enum import Enum, auto
-from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from tkm._common.errors import TkmError
 from tkm._common.files import remove_tree
+from tkm._common.threads import in_thread
 from tkm._common.waiting import cancel_all
 from tkm.agent.linux import boot_id
 from tkm.agent.metrics import AgentMetrics
 from tkm.agent.pull.puller import StoreFailed
 from tkm.agent.volumes.content import Content, ContentResolver, StillPulling, StillWaiting, WaitBudget
-from tkm.agent.volumes.copier import in_copying_thread
 from tkm.agent.volumes.files import Source, VolumeFiles
 from tkm.agent.volumes.monitor import VolumeMonitor
 from tkm.agent.volumes.record import Volume
@@ -89,6 +88,8 @@ class VolumeManager:
         self._changed = changed
         self._monitor, self._metrics = monitor, metrics
         self.observer: VolumeObserver | None = None
+        self.turn_to_copy = asyncio.Semaphore(2)
+        """Copies that no pod waits for take turns, because many at once would starve the mounts that pods wait for."""
         self._volumes: dict[str, Volume] = {}
         self._calls: dict[str, asyncio.Task[None]] = {}
         self._waiting_since: dict[str, float] = {}
@@ -98,7 +99,7 @@ class VolumeManager:
         await self._exclusively(request.volume_id, lambda: self._publish(request))
 
     async def _exclusively(self, volume_id: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Runs one call per volume. It continues if the caller disconnects, since its threads cannot be stopped."""
+        """Runs one call per volume. It continues if the caller disconnects, so that a retry finds its work done."""
         if volume_id in self._calls:
             raise Busy("an earlier call for this volume is still running")
 
@@ -118,7 +119,7 @@ class VolumeManager:
         if self.observer:  # A volume is created again after a reboot, and a cold emptyDir is tried again.
             await self.observer.releasing(request.volume_id, is_final=False)
         if (earlier := self._volumes.get(request.volume_id)) and earlier.is_empty_dir and earlier.boot_id != boot_id():
-            await asyncio.to_thread(self._files.remove_unsynced, earlier, request.sub_paths)
+            await in_thread(self._files.remove_unsynced, earlier, request.sub_paths)
         started = time.monotonic()
         await self._publish_warm_or_empty(request)
         if self.observer:
@@ -155,7 +156,7 @@ class VolumeManager:
             raise PublishedElsewhere(f"the volume is published at {existing.target}")
         if existing.attributes != request.attributes:
             raise Mismatch("the volume is published there with other attributes")
-        return not existing.may_yet_be_filled and await asyncio.to_thread(self._files.is_intact, existing)
+        return not existing.may_yet_be_filled and await in_thread(self._files.is_intact, existing)
 
     async def _publish_warm(self, request: VolumeRequest, wait_left: float) -> None:
         # A pod's volumes are published one at a time, so that the later ones get the same digest as the first.
@@ -220,8 +221,9 @@ class VolumeManager:
         """Creates the volume and starts to monitor it. Returns None if there was nothing to create."""
         if earlier := self._volumes.get(wanted.volume_id):
             wanted = wanted.model_copy(update={"enrolment": earlier.enrolment})
-        in_thread = in_copying_thread if wanted.is_empty_dir and source.layers else asyncio.to_thread
-        if volume := await in_thread(partial(self._files.create, wanted, source)):
+        async with self.turn_to_copy if wanted.is_empty_dir and source.layers else contextlib.nullcontext():
+            volume = await in_thread(self._files.create, wanted, source)
+        if volume:
             self._volumes[volume.volume_id] = volume
             self._monitor.add(volume)
             self._metrics.mounts.labels(volume.state.lower(), volume.reason or "").inc()
@@ -237,20 +239,20 @@ class VolumeManager:
         if self.observer:
             await self.observer.releasing(volume_id, is_final=True)
         await self._monitor.release(volume_id)
-        await asyncio.to_thread(self._files.destroy, volume_id, target)
+        await in_thread(self._files.destroy, volume_id, target)
         self._volumes.pop(volume_id, None)
         self._waiting_since.pop(volume_id, None)
 
     async def remove_orphans(self) -> None:
         """The kubelet does not unpublish a volume whose pod was deleted while the node or the kubelet was down."""
-        for volume in await asyncio.to_thread(list, filter(self._files.is_orphan, self.all())):
+        for volume in await in_thread(list, filter(self._files.is_orphan, self.all())):
             with contextlib.suppress(Busy):
                 await self.unpublish(volume.volume_id, volume.target)
         if not self._calls:
-            homes = await asyncio.to_thread(self._files.homes)
+            homes = await in_thread(self._files.homes)
             known = {self._files.home(volume_id) for volume_id in (*self._volumes, *self._calls)}
             for home in set(homes) - known:
-                await asyncio.to_thread(remove_tree, home)
+                await in_thread(remove_tree, home)
 
     def load(self) -> None:
         """Takes over the volumes that an earlier agent published. This does blocking I/O."""
@@ -261,7 +263,7 @@ class VolumeManager:
 
     async def update(self, volume_id: str, **changes: object) -> None:
         """Changes the record of a published volume. Only the observer calls this, one call at a time per volume."""
-        self._volumes[volume_id] = await asyncio.to_thread(self._files.update, self._volumes[volume_id], **changes)
+        self._volumes[volume_id] = await in_thread(self._files.update, self._volumes[volume_id], **changes)
         self._monitor.replace(self._volumes[volume_id])
 
     def lock_of(self, pod_uid: str) -> asyncio.Lock:

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tkm._common.threads import in_thread
 from tkm._common.waiting import woken_by
 from tkm.agent.metrics import AgentMetrics
 from tkm.agent.volumes.disks import is_nearly_full
@@ -130,12 +131,12 @@ class VolumeMonitor:
             async with monitored.scan_lock:
                 if not monitored.released:
                     volume = monitored.volume
-                    await asyncio.to_thread(monitored.hit_counter.watch, volume, self._files.trees_of(volume))
+                    await in_thread(monitored.hit_counter.watch, volume, self._files.trees_of(volume))
 
     async def discount_hits(self, volume_id: str) -> None:
         if monitored := self._monitored.get(volume_id):
             async with monitored.scan_lock:
-                await asyncio.to_thread(monitored.hit_counter.discount)
+                await in_thread(monitored.hit_counter.discount)
                 monitored.hits = monitored.earlier_hits = Hits()
             self._changed(monitored)
             await self.watch_for_hits(volume_id)
@@ -181,7 +182,7 @@ class VolumeMonitor:
         self._monitored.pop(volume_id, None)
         monitored.released = True
         async with monitored.scan_lock:
-            await asyncio.to_thread(monitored.hit_counter.stop)
+            await in_thread(monitored.hit_counter.stop)
         self._changed(monitored)
 
     async def run(self) -> None:
@@ -199,11 +200,11 @@ class VolumeMonitor:
     async def _scan(self, monitored: MonitoredVolume) -> None:
         async with monitored.scan_lock:
             before, started = monitored.findings, time.monotonic()
-            if before is None and await asyncio.to_thread(_is_gone, monitored.volume):
+            if before is None and await in_thread(_is_gone, monitored.volume):
                 monitored.was_never_seen, monitored.due = True, float("inf")
                 return
             try:
-                found, is_full = await asyncio.to_thread(_look, monitored)
+                found, is_full = await in_thread(_look, monitored)
                 await self._count_hits(monitored, found)
             except Exception:  # Nothing that a pod writes may stop the agent from serving its volume.
                 _log.exception("could not scan a volume", pod=monitored.volume.pod.key)
@@ -226,7 +227,7 @@ class VolumeMonitor:
 
     async def _count_hits(self, monitored: MonitoredVolume, found: Findings) -> None:
         if monitored.volume.state == "Warm":
-            hits, learned = await asyncio.to_thread(monitored.hit_counter.look, monitored.volume, found.missed_keys)
+            hits, learned = await in_thread(monitored.hit_counter.look, monitored.volume, found.missed_keys)
             if hits != monitored.hits:
                 monitored.hits = hits
                 self._changed(monitored)
