@@ -1791,8 +1791,7 @@ spec:
                   of a Secret in pullSecretsNamespace.
                 type: object
               pullSecretsNamespace:
-                description: The namespace of those Secrets. If omitted, it is the
-                  configuration's registries.credentialsNamespace.
+                description: The namespace of those Secrets.
                 type: string
               revisions:
                 description: The trusted revisions of the cache image, newest first.

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tkm._common.errors import TkmError
-from tkm.agent.store import inotify
+from tkm.agent import inotify
 from tkm.agent.store import tree as stored_tree
 from tkm.agent.store.store import TreeStore
 from tkm.agent.store.tree import Damaged, View
@@ -76,7 +76,7 @@ async def used_tree(store, key="key"):
 
 
 def watches(store):
-    return Path(f"/proc/self/fdinfo/{store._watcher._descriptor}").read_text().count("inotify wd:")
+    return Path(f"/proc/self/fdinfo/{store._watcher._watches.inotify.fileno()}").read_text().count("inotify wd:")
 
 
 DAMAGE = {

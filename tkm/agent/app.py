@@ -78,9 +78,9 @@ class Agent:
         self._inventory = Inventory(self._delivery_cache.node, settings.simulate, self._recheck_everything, drivers)
         self._registries = registry_clients(config)()
         self._hub = HubClient(settings.hub_token_file)
-        repository, copies_namespace = config.learning.repository, config.registries.credentials_namespace
+        repository = config.learning.repository
         learning = LearningRegistry(self._registries, repository, settings.learning_login) if repository else None
-        access = RegistryAccess(manager.client, self._registries, copies_namespace, self._hub, learning)
+        access = RegistryAccess(manager.client, self._registries, self._hub, learning)
         metrics = AgentMetrics(manager.registry)
         capacity = Capacity(store, config.agent.store_size, self._current_trees, self._mounted_layers, metrics)
         self._puller = Puller(store, capacity, access, metrics, config.agent.parallel_pulls, self._recheck_everything)

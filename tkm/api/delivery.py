@@ -121,7 +121,7 @@ class DeliverySpec(Model):
     pull_secrets: Mapping[str, str] = {}
     """Maps each repository that needs a credential to the name of a Secret in pullSecretsNamespace."""
     pull_secrets_namespace: str | None = None
-    """The namespace of those Secrets. If omitted, it is the configuration's registries.credentialsNamespace."""
+    """The namespace of those Secrets."""
     problem: str | None = None
     """A CamelCase word for why there is no revision. It is omitted if there is one."""
     node_selector: Mapping[str, str] = {}

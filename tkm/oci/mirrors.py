@@ -1,6 +1,6 @@
 """Pulls layers through mirrors. Layers are requested and verified by digest, so a mirror need not be trusted."""
 
-import contextlib
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import BinaryIO
 
@@ -13,6 +13,8 @@ from tkm.oci.network import Network
 from tkm.oci.reference import Reference
 from tkm.oci.registry import RegistryRepository
 from tkm.oci.repository import OnBytes, Repository
+
+_log = logging.getLogger("tkm.oci")
 
 
 class MirroredRepository(RegistryRepository):
@@ -32,8 +34,10 @@ class MirroredRepository(RegistryRepository):
 
     async def download(self, blob: Descriptor, file: BinaryIO, progress: OnBytes | None = None) -> None:
         for open_mirror in self._mirrors:
-            with contextlib.suppress(TkmError):
+            try:
                 return await (await open_mirror()).download(blob, file, progress)
+            except TkmError as error:
+                _log.warning("skipped a mirror of %s: %s", self.reference.registry, error)
             file.seek(0)
             file.truncate()
         return await super().download(blob, file, progress)

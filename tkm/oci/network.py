@@ -203,7 +203,7 @@ class Network:
 
         try:
             async with asyncio.timeout(None) as deadline:
-                return await send(data=watched(), middlewares=(_send_once,))
+                return await send(data=watched())
         finally:
             is_answered = True
 
@@ -223,16 +223,6 @@ class Network:
                 max_line_size=1 << 16,
             )
         return self._sessions[guarded]
-
-
-async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """Raises an error that aiohttp does not retry. Its older releases would resend what is left of the stream."""
-    try:
-        return await send(request)
-    except aiohttp.ClientConnectorError:
-        raise
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
-        raise aiohttp.ClientConnectionError from error
 
 
 def locate(response: aiohttp.ClientResponse, location: str | None = None) -> URL:

@@ -233,7 +233,7 @@ spec:
                 additionalProperties:
                   type: string
               pullSecretsNamespace:
-                description: The namespace of those Secrets. If omitted, it is the configuration's registries.credentialsNamespace.
+                description: The namespace of those Secrets.
                 type: string
               problem:
                 description: A CamelCase word for why there is no revision. It is omitted if there is

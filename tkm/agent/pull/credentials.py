@@ -18,14 +18,12 @@ class RegistryAccess:
         self,
         client: Client,
         registries: Registries,
-        credentials_namespace: str,
         hub: HubClient,
         learning: LearningRegistry | None,
     ) -> None:
         self._hub, self._learning = hub, learning
         self._client = client
         self._registries = registries
-        self._namespace = credentials_namespace
 
     async def open(self, delivery: Delivery, revision: Revision) -> Repository:
         """Reads the credential on every call, so that it is never stale and never stored on the node's disk."""
@@ -35,8 +33,9 @@ class RegistryAccess:
         if (name := delivery.spec.pull_secrets.get(revision.repository)) is None:
             own = await self._registries.providers.credential_for(reference, namespace=delivery.spec.cache.namespace)
             return self._registries.open(reference, own)
+        if (namespace := delivery.spec.pull_secrets_namespace) is None:
+            raise BadCredentials("the operator has not said where the copy of the pull secret is: upgrade it")
         try:
-            namespace = delivery.spec.pull_secrets_namespace or self._namespace
             secret = await self._client.get(Secret, name, namespace=namespace)
         except KubeError as error:
             raise BadCredentials(f"cannot read the copy of the pull secret: {error}") from None

@@ -21,7 +21,7 @@ from tkm._common.errors import TkmError
 from tkm._common.files import make_open_directories, remove_tree
 from tkm._common.threads import in_thread
 from tkm.agent.linux import boot_id, sync_filesystem
-from tkm.agent.store.inotify import DirectoryWatcher
+from tkm.agent.store.directory_watcher import DirectoryWatcher
 from tkm.agent.store.tree import Damaged, LowerDirectory, Sizes, StoredTree, TreeRecord, View, remove_stored_tree
 from tkm.kube import Logger
 

@@ -186,8 +186,7 @@ class VolumeMonitor:
         self._changed(monitored)
 
     async def run(self) -> None:
-        if self.opens.descriptor >= 0:  # Events are read at once, because the kernel queues only so many.
-            asyncio.get_running_loop().add_reader(self.opens.descriptor, self.opens.dispatch)
+        self.opens.dispatch_at_once()
         while True:
             for monitored in self.all():
                 if monitored.due <= time.monotonic():
