@@ -5,12 +5,9 @@ import sys
 import pytest
 import yaml
 
-from harness.project.manifests import ROOT
-from harness.project.surface import configuration_keys
+from harness.project.reference.configuration import configuration
 from tkm._config import BadConfig, Config
-from tkm._config.caches import CacheSettings
 from tkm._config.trust import covers
-from tkm.caches.known import BUILT_IN
 from tkm.oci.reference import parse_reference
 
 
@@ -71,17 +68,13 @@ def test_a_bad_start_is_one_line(tmp_path, control_plane, module):
         assert complaint in done.stderr
 
 
-def test_the_manual_lists_every_known_cache_and_every_field_of_a_row():
-    manual = (ROOT / "docs/caches.md").read_text()
-    assert re.findall(r"^\| `([a-z-]+)` \| `([A-Z_]+)` \|", manual, re.M) == [(row.name, row.env) for row in BUILT_IN]
-    assert [field.alias for field in CacheSettings.model_fields.values() if f"| `{field.alias}` |" not in manual] == []
-    assert "acme" in Config.model_validate(yaml.safe_load(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])).caches
-
-
-def test_the_manual_shows_every_key_with_its_default():
-    shown = re.search(r"defaults:\n\n```yaml\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.S)[1]
-    assert Config.model_validate(yaml.safe_load(shown)) == Config()
-    assert [key for key in configuration_keys(Config) if f"{key.split()[1].rpartition('.')[2]}:" not in shown] == []
+def test_the_defaults_in_the_reference_are_valid_and_change_nothing():
+    shown = {}
+    for key, default in re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", "\n".join(configuration()), re.M):
+        section, _, name = key.rpartition(".")
+        (shown.setdefault(section, {}) if section else shown)[name] = yaml.safe_load(default)
+    assert shown["agent"]["storeSize"] == "50Gi"
+    assert Config.model_validate(shown) == Config()
 
 
 @pytest.mark.parametrize(

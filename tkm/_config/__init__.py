@@ -69,53 +69,88 @@ Bytes = Annotated[PositiveInt, BeforeValidator(_bytes, json_schema_input_type=Po
 
 class Logging(Section):
     level: Literal["debug", "info", "warning", "error"] = "info"
+    """The lowest level that is logged."""
     format: Literal["text", "json"] = "text"
+    """The format of the logs. The shipped manifests set json."""
 
 
 class LimitSettings(Section):
     manifest_bytes: Bytes = Limits.manifest_bytes
+    """The size of one manifest, image configuration or signature."""
     manifests: PositiveInt = Limits.manifests
+    """The number of manifests in one image."""
     nesting: PositiveInt = Limits.nesting
+    """The depth of indexes within indexes."""
     layers: PositiveInt = Limits.layers
+    """The number of layers in one manifest."""
     files: PositiveInt = Limits.files
+    """The number of files and directories in one tree."""
     path_depth: Annotated[int, Field(ge=1, le=256)] = Limits.path_depth
+    """The depth of directories within a tree."""
     unpacked_bytes: Bytes = Limits.unpacked_bytes
+    """The unpacked size of one tree."""
     mcv_bytes: Bytes = Limits.mcv_bytes
+    """The unpacked size of an image in mcv's format, which the operator has to unpack once."""
 
 
 class AgentSettings(Section):
     volume_mode: Literal["auto", "copy"] = "auto"
+    """With auto, a CSI volume is an overlay if the node can mount one, and otherwise a copy."""
     parallel_pulls: Annotated[int, Field(ge=1, le=16)] = 2
+    """The number of concurrent pulls from each registry."""
     store_size: Bytes = 50 << 30
+    """Above this size, a node evicts the trees that were used least recently."""
     volume_size: Bytes = 10 << 30
+    """The most that one pod can write to all of its CSI volumes."""
     enforce_volume_size: bool = True
+    """With false, a volume that grows past volumeSize is only reported."""
     driver_roots: tuple[Annotated[str, Field(pattern="^/")], ...] = ()
+    """More directories of the node under which NVIDIA's driver may be installed."""
     startup_taint: Annotated[str, AfterValidator(_own_taint)] = "tkm.io/agent-not-ready"
+    """The key of the taint that the agent removes from a new node. It must contain tkm."""
 
 
 class LearningSettings(Section):
     namespaces: NamespacePatterns | None = None
+    """The namespaces that may learn, in which * matches any text. An empty list turns learning off. By default all may,
+    unless trust.rules or trust.allowedRegistries is set, because learned entries are not signed."""
     max_size: Bytes = 20 << 30
+    """The highest learn.maxSize of a cache that takes effect."""
     namespace_size: Bytes = 50 << 30
+    """The most that one namespace's caches may hold together."""
     repository: Annotated[str, AfterValidator(_repository)] | None = None
+    """A private repository that keeps what is learned, in place of the hub's disk."""
     create_claim: bool = True
+    """Whether the operator gives the hub a volume of the default storage class."""
     claim_size: Bytes = 50 << 30
+    """The size of that volume."""
     remove_unused_after: Annotated[str, AfterValidator(_duration)] = "1h"
+    """How long a cache that the operator created for a label may stay empty and without pods."""
 
 
 class Config(Section):
-    """TKM's settings, as docs/install.md describes them."""
+    """TKM's settings, which docs/reference.md lists."""
 
     logging: Logging = Logging()
+    """What the operator, the hub and the agents log."""
     delivery: Literal["csi", "fill", "init"] = "csi"
+    """How labelled pods get their cache, unless they have the annotation tkm.io/delivery."""
     registries: RegistrySettings = RegistrySettings()
+    """How TKM reaches registries."""
     trust: TrustSettings = TrustSettings()
+    """The cluster's policy on cache images."""
     limits: LimitSettings = LimitSettings()
+    """An image that exceeds any of these is rejected."""
     agent: AgentSettings = AgentSettings()
+    """The agent on each node."""
     learning: LearningSettings = LearningSettings()
+    """The cluster's settings for caches that learn."""
     platform: PlatformSettings = PlatformSettings()
+    """The platform that the pods of Builds are made for."""
     accelerators: Mapping[str, Accelerator] = {}
+    """For a resource such as nvidia.com/gpu, what a Build adds to each container that requests it."""
     caches: CacheRows = {}
+    """Rows that are added to the table of known caches, or that change its built-in rows, by the tree's name."""
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -39,14 +39,20 @@ RegistryHost = Annotated[str, AfterValidator(_host)]
 
 class Variable(Section):
     name: str
+    """The variable's name."""
     value: str
+    """The variable's value."""
 
 
 class ProviderSettings(Section):
     path: Path
+    """The program, which must be mounted into the operator and the agents."""
     match_images: Annotated[tuple[str, ...], Field(min_length=1)]
+    """The images that it is asked about, written as for the kubelet."""
     args: tuple[str, ...] = ()
+    """Its arguments."""
     env: tuple[Variable, ...] = ()
+    """Its environment variables."""
 
 
 def _in_cloud_registries(patterns: Patterns) -> Patterns:
@@ -69,7 +75,9 @@ class CloudIdentityRule(Section):
     """Lets cluster caches, and the caches in `namespaces`, pull from `repositories` with TKM's own cloud identity."""
 
     repositories: Annotated[Patterns, Field(min_length=1), AfterValidator(_in_cloud_registries)]
+    """Repositories in ECR, Artifact Registry or ACR, in which * matches any text."""
     namespaces: NamespacePatterns = ()
+    """The namespaces whose caches may pull them. Cluster caches always may."""
 
     def allows(self, reference: Reference, namespace: str | None) -> bool:
         is_listed = namespace is None or any(fnmatchcase(namespace, pattern) for pattern in self.namespaces)
@@ -78,12 +86,19 @@ class CloudIdentityRule(Section):
 
 class RegistrySettings(Section):
     plain_http: tuple[RegistryHost, ...] = ()
+    """The hosts that may use plain HTTP. Loopback hosts always may."""
     ca_files: tuple[Path, ...] = ()
+    """Certificate authorities to trust in addition to the system's."""
     mirrors: Mapping[RegistryHost, tuple[Annotated[str, AfterValidator(_location)], ...]] = {}
+    """For each registry, the mirrors that nodes try first for layers."""
     credential_providers: tuple[ProviderSettings, ...] = ()
+    """Kubelet credential provider plugins. Every tenant can pull what they can."""
     tag_revisions_in: tuple[RegistryHost, ...] = ("quay.io",)
+    """The hosts in which the operator tags revisions, because they drop a digest that no tag names."""
     cloud_identity: tuple[CloudIdentityRule, ...] = ()
+    """Who may pull what with TKM's own cloud identity."""
     credentials_namespace: Annotated[str, Field(pattern=r"^[a-z0-9-]{1,63}$")] = "tkm-credentials"
+    """Where the copies of pull secrets are kept. With this default, the shipped manifests use TKM's own namespace."""
 
     def network(self) -> NetworkOptions:
         options = NetworkOptions(self.ca_files, self.plain_http, self.mirrors)

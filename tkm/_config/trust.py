@@ -62,10 +62,15 @@ class SignerSettings(Section, Signer):
 
 class TrustRule(Section):
     repositories: Annotated[Patterns, Field(min_length=1)]
+    """The repositories that the rule covers, in which * matches any text."""
     signers: Annotated[tuple[SignerSettings, ...], Field(min_length=1)]
+    """One of these must have signed the image."""
 
 
 class TrustSettings(Section):
     allowed_registries: Patterns = ()
+    """The registries or repositories that caches may name. An empty list allows all."""
     rules: tuple[TrustRule, ...] = ()
+    """The signers that each repository requires."""
     trusted_root: Path | None = None
+    """The trusted root file for keyless signatures. By default, Sigstore's public root."""

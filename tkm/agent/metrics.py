@@ -13,9 +13,14 @@ class AgentMetrics:
         def gauge(name: str, description: str) -> Gauge:
             return Gauge(f"tkm_{name}", description, registry=registry)
 
-        self.mounts = counter("volume_mounts", "Volumes published for pods: warm, cold or absent.", "result", "reason")
+        self.mounts = counter(
+            "volume_mounts",
+            "Volumes published: warm, cold, or absent if the image lacks an optional tree.",
+            "result",
+            "reason",
+        )
         self.compilations = counter("pod_compilations", "What pods compiled into their volumes.", "role", "cause")
-        self.compile_seconds = counter("pod_compile_gpu_seconds", "The GPU time that pods spent on that.", "cause")
+        self.compile_seconds = counter("pod_compile_gpu_seconds", "The GPU time that pods spent compiling.", "cause")
         self.pull_bytes = counter("pull_bytes", "Bytes downloaded from registries and mirrors.")
         self.pull_failures = counter("pull_failures", "Pulls that failed.", "reason")
         self.evictions = counter("store_evictions", "Trees evicted to make room.")

@@ -24,19 +24,21 @@ class KnownCache:
     env: str
     """The environment variable that tells the compiler where the cache is."""
     usual_directory: str | None = None
-    """The directory that the compiler uses if the variable is unset."""
+    """The directory that the compiler uses if the variable is unset. It may contain `~`, `*` and variables."""
     subdirectory: str = ""
     """The path that the compiler appends to that directory. Only this subdirectory belongs to the cache."""
     compiled: tuple[str, ...] = ()
-    """Patterns for the files that the compiler writes only on a miss."""
+    """Patterns for the files that the compiler writes only on a miss. A directory with none is not a cache."""
     debris: tuple[str, ...] = ()
     """Patterns for files and directories that are never packed, such as locks and temporary files."""
     bound_to_path: bool = False
     """True if the cache hits only at the path where it was built."""
     keeps_times: bool = False
-    """True if a hit depends on the files' modification times."""
+    """True if a hit depends on the files' modification times, as it does with ninja."""
     inject: Literal["always", "shipped", "never"] = "always"
-    """When pods get the variable. "shipped" means only if the image has this tree, since setting it hides a default."""
+    """When pods get the variable: "always", "never", or "shipped" for only if the image has this tree. That suits a
+    variable that hides a useful default, such as a package's prebuilt kernels. Pods teach such a cache, and a Build
+    captures it, only if you change this to "always" or list the tree in the Build's `trees`."""
     settings: Mapping[str, str] = field(default_factory=dict)
     """Other environment variables that are set together with `env`."""
     inside: tuple[str, str] | None = None
@@ -46,7 +48,7 @@ class KnownCache:
     complete: tuple[str, ...] = ()
     """Patterns for the name of the file that marks an entry as complete."""
     scope: Literal["image", "workload"] = "workload"
-    """Who gets an entry. "image" is safe only if the compiler's key holds all of the entry's source."""
+    """Who gets an entry: the same "workload", or any with the same "image", if the key holds all of its source."""
 
     def directories(self) -> list[Path]:
         """Returns the directory that the variable points at, or else the default directories that exist."""
@@ -161,6 +163,7 @@ BUILT_IN: tuple[KnownCache, ...] = (
         "humming", "HUMMING_CACHE_DIR", "~/.humming/cache", compiled=("kernel.cubin",), debris=("kernel_tmp.cubin",)
     ),
     _built_by_ninja("minference", "MINFER_FMHA_CACHE_DIR", "~/.cache/minfer/fmha_sm100"),
+    # This hits only with the same version of the driver.
     KnownCache("cuda-driver", "CUDA_CACHE_PATH", "~/.nv/ComputeCache", compiled=("?/?/*", "?/??/*")),
     KnownCache(
         "jax",
@@ -171,7 +174,8 @@ BUILT_IN: tuple[KnownCache, ...] = (
         settings={"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0", "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES": "none"},
         entries=("*-cache",),
     ),
-    # Numba numbers its files in the order in which it writes them, so those of two pods must never be mixed.
+    # Numba caches only functions with cache=True.
+    # It numbers its files in the order in which it writes them, so those of two pods must never be mixed.
     KnownCache("numba", "NUMBA_CACHE_DIR", compiled=("*.nbc",), debris=("*.tmp.*",)),
     KnownCache(
         "cupy",

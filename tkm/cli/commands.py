@@ -12,6 +12,22 @@ from tkm._common.user_path import UserPath
 
 _PATH = UserPath()
 
+EXIT_CODES = {
+    0: "Success",
+    1: "Any other failure, such as an invalid cache, image or key",
+    2: "An invalid argument or reference",
+    3: "The image or the cache does not exist",
+    4: "Access was denied",
+    5: "The registry or the hub could not be reached",
+    6: "The image does not fit the host or the named GPU",
+    7: "None of the named signers signed the image",
+    8: "`tkm status --check` or `tkm doctor` found a problem",
+    130: "The command was interrupted",
+    141: "The reader of the output closed the pipe",
+}
+# A paragraph that starts with \b is one that click does not wrap.
+_EPILOG = "\b\nExit codes:\n" + "\n".join(f"{code:>5}  {meaning}" for code, meaning in EXIT_CODES.items())
+
 output = click.option(
     "-o", "--output", type=click.Choice(["table", "json"]), default="table", help="The output format."
 )
@@ -54,10 +70,10 @@ def _run(module: str, options: dict[str, Any]) -> None:
     run(importlib.import_module(f"tkm.cli.{module}").run, options)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}, epilog=_EPILOG)
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def tkm() -> None:
-    """Package and distribute compiled GPU kernels as OCI images.
+    """Show why pods compile GPU kernels, steer what caches learn, and ship caches as OCI images.
 
     REF is a registry reference, or oci:DIR for a directory. A GPU is written cuda:90, hip:gfx942 or
     "cuda:90:NVIDIA H100 80GB HBM3". A tree is one compiler's cache directory, and a target is the hardware that it was

@@ -45,7 +45,7 @@ class OperatorMetrics:
         )
         for reason in (*REFUSALS, *MISCONFIGURED):
             self.verification_failures.labels(reason)  # Start at zero, so that the first failure is an increase.
-        self.caches = Gauge("tkm_caches", "Caches in each state.", ["state"], registry=registry)
+        self.caches = Gauge("tkm_caches", f"Caches in each state: {', '.join(_STATES)}.", ["state"], registry=registry)
         for state, holds in _STATES.items():
             self.caches.labels(state).set_function(partial(_count, caches, holds))
         registry.register(_SavingsCollector(caches))
