@@ -70,7 +70,7 @@ def test_a_bad_start_is_one_line(tmp_path, control_plane, module):
 
 def test_the_defaults_in_the_reference_are_valid_and_change_nothing():
     shown = {}
-    for key, default in re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", "\n".join(configuration()), re.M):
+    for key, default in re.findall(r"^\| `(\w+(?:\.\w+)?)` \| `(.+?)` \|", "\n".join(configuration()), re.M):
         section, _, name = key.rpartition(".")
         (shown.setdefault(section, {}) if section else shown)[name] = yaml.safe_load(default)
     assert shown["agent"]["storeSize"] == "50Gi"
