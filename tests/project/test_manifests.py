@@ -108,7 +108,7 @@ def test_each_overlay_is_valid(check, overlay):
     ],
 )
 def test_the_recipes_for_cloud_identity_reach_the_operator_and_the_agent(check, tmp_path, cloud, expected):
-    page = (ROOT / "docs/cloud-identity.md").read_text()
+    page = (ROOT / "docs/security.md").read_text().partition("\n## Cloud identity\n")[2]
     assert Config.model_validate(
         yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
     ).registries.cloud_identity

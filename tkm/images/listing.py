@@ -1,7 +1,9 @@
 """Lists a large tree's files with their hashes, so that a later push can compare with it and download no layer.
 
 The listings of an image are the layers of one more manifest in its index. Its platform is unknown, as that of buildx's
-attestations is, so every reader of cache images skips it.
+attestations is, so every reader of cache images skips it. Each layer holds one `Listing` as files.json, and its
+`io.tkm.files-of` is the `key_of` that tree's layers. A file's fingerprint is the SHA-256 of its executable bit and its
+time in nanoseconds, as a line such as "0 0", and then its content.
 """
 
 import json

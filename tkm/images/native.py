@@ -1,6 +1,16 @@
 """TKM's own image format: an index with one manifest per target, which lists the layers of each tree.
 
+`io.tkm.target` holds a `Target` and `io.tkm.tree` a `Tree`, as JSON with camelCase names. A reader ignores unknown
+fields, but refuses an unknown kind or format. A manifest's annotations are repeated on its entry in the index.
+
+A layer is a tar archive with the tree in a directory of its name, and has no symbolic link or device. Entries are
+sorted, owners and times are zero, modes are 644 or 755, and paths inside files are rewritten to /var/cache/tkm/NAME.
+Only a tree of `--opaque`, or a known cache with `keepsTimes`, keeps its times. Except in an opaque tree, identical
+files are hard links, which may point into an earlier layer. The zstd window is up to 128 MiB. A tree of 256 MiB or more
+is compressed at level 3, with a window of 64 MiB.
+
 In format 1 a tree is one layer. Format 2 is written only if a tree has more, so that earlier releases read the rest.
+Its layers are applied in order, with OCI's whiteouts, and the last one has `io.tkm.tree`, which describes the result.
 """
 
 import json

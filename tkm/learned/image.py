@@ -1,7 +1,9 @@
 """The format of a learned image: an index with one manifest for each segment.
 
 A segment is a cache image of one tree in two layers. The first has the files of some entries, and the second says where
-each entry came from. So the hub stores an agent's layer as it is, and reads only the second when it starts.
+each entry came from. So the hub stores an agent's layer as it is, and reads only the second when it starts. A
+manifest's `io.tkm.segment` says which pods may get its entries. The index has the format `native.LEARNED_FORMAT`, and
+its `io.tkm.usage` says when each workload last ran.
 """
 
 import hashlib
