@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import posixpath
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -75,6 +75,15 @@ class Content:
     """None if another of the pod's volumes has already fixed the revision."""
 
 
+class _Chosen(NamedTuple):
+    """A volume's trees, which may not be in the store yet. The other fields are those of `Content`."""
+
+    refs: list[TreeRef]
+    left_out: list[NoFit]
+    fallback_cause: TkmError | None
+    choice: RevisionChoice | None
+
+
 class ContentResolver:
     def __init__(
         self, client: Client, delivery_cache: DeliveryCache, inventory: Inventory, store: TreeStore, puller: Puller
@@ -92,41 +101,52 @@ class ContentResolver:
         """
         deadline = asyncio.get_running_loop().time() + wait.seconds - wait.queued
         delivery = await self._find_delivery(request, min(wait.seconds, _NEW_CACHE_SECONDS) - wait.queued)
-        pinned = request.attributes.get("digest")
-        fixed_digest = pinned or sibling_digest
-        revision = find_revision(delivery, fixed_digest)
-        candidates = [revision] if fixed_digest else delivery.spec.revisions
-        if any(variant.target.backend != "cpu" for each in candidates for variant in each.variants):
-            await self._inventory.wait_for_driver(deadline)
-            if self._inventory.awaits_driver and not wait.is_last_call:
-                raise StillWaiting("the node's GPU driver is not ready")
-        choice = RevisionChoice(pinned=pinned) if pinned else None
-        fallback_cause: TkmError | None = None
-        if not fixed_digest:
-            choice = await self._choice_for(request, delivery)
-            revision = choice.among(candidates) or revision
-            fallback_cause = why_passed_over(candidates, choice, revision)
-        selection = await self._select(request, revision, choice)
-        refs = [TreeRef(delivery, revision, variant) for variant in selection.variants]
+        digest = request.attributes.get("digest") or sibling_digest
+        revision = find_revision(delivery, digest)
+        await self._wait_for_driver([revision] if digest else delivery.spec.revisions, deadline, wait.is_last_call)
+        chosen = await self._choose(request, delivery, revision, is_fixed=bool(digest))
         with contextlib.ExitStack() as pins:
-            pins.enter_context(self._store.pinned([ref.key for ref in refs]))
+            pins.enter_context(self._store.pinned([ref.key for ref in chosen.refs]))
             mount_path = await self._mount_path(request)
             try:
-                layers = await self._layers(request, refs, mount_path, deadline)
+                layers = await self._layers(request, chosen.refs, mount_path, deadline)
             except TkmError as error:
-                keeps_waiting = isinstance(error, StillPulling) and not wait.is_last_call
-                if fixed_digest or request.required or keeps_waiting:
+                if digest or request.required or (isinstance(error, StillPulling) and not wait.is_last_call):
                     raise
-                if not (refs := await self._newest_stored(request, delivery, choice)):
-                    raise
-                pins.enter_context(self._store.pinned([ref.key for ref in refs]))
-                layers = await self._layers(request, refs, mount_path, deadline)
-                fallback_cause = error
-            digest = refs[0].revision.digest
+                chosen = await self._fall_back(request, delivery, chosen, error)
+                pins.enter_context(self._store.pinned([ref.key for ref in chosen.refs]))
+                layers = await self._layers(request, chosen.refs, mount_path, deadline)
             # This raises if the revision stopped being trusted during the wait.
-            find_revision(await self._find_delivery(request, 0), digest)
-            views = [(ref.variant, view_of(request, ref.variant, mount_path)) for ref in refs]
-            yield Content(delivery.metadata.name, digest, views, layers, selection.left_out, fallback_cause, choice)
+            digest = find_revision(await self._find_delivery(request, 0), chosen.refs[0].revision.digest).digest
+            views = [(ref.variant, view_of(request, ref.variant, mount_path)) for ref in chosen.refs]
+            yield Content(delivery.metadata.name, digest, views, layers, *chosen[1:])
+
+    async def _wait_for_driver(self, revisions: Sequence[Revision], deadline: float, is_last_call: bool) -> None:
+        if any(variant.target.backend != "cpu" for each in revisions for variant in each.variants):
+            await self._inventory.wait_for_driver(deadline)
+            if self._inventory.awaits_driver and not is_last_call:
+                raise StillWaiting("the node's GPU driver is not ready")
+
+    async def _choose(self, request: VolumeRequest, delivery: Delivery, revision: Revision, is_fixed: bool) -> _Chosen:
+        """Unless `is_fixed`, another revision that suits the pod better takes the place of `revision`."""
+        pinned, passed_over = request.attributes.get("digest"), None
+        choice = RevisionChoice(pinned=pinned) if pinned else None
+        if not is_fixed:
+            choice = await self._choice_for(request, delivery)
+            revision = choice.among(delivery.spec.revisions) or revision
+            passed_over = why_passed_over(delivery.spec.revisions, choice, revision)
+        variants, left_out = await self._select(request, revision, choice)
+        return _Chosen([TreeRef(delivery, revision, each) for each in variants], left_out, passed_over, choice)
+
+    async def _fall_back(self, request: VolumeRequest, delivery: Delivery, failed: _Chosen, cause: TkmError) -> _Chosen:
+        """Chooses the newest revision that needs no pull. If there is none, it raises `cause`."""
+        for revision in delivery.spec.revisions:
+            with contextlib.suppress(TkmError):
+                selection = await self._select(request, revision, failed.choice)
+                refs = [TreeRef(delivery, revision, variant) for variant in selection.variants]
+                if all(self._store.get(ref.key) for ref in refs):
+                    return failed._replace(refs=refs, fallback_cause=cause)
+        raise cause
 
     async def _find_delivery(self, request: VolumeRequest, wait: float) -> Delivery:
         find = partial(self._delivery_cache.find, request.cache_name, request.namespace)
@@ -205,18 +225,6 @@ class ContentResolver:
             return [await self._store.view(tree, view), *([] if view.stands_alone else [tree.files])]
         except OSError as error:
             raise StoreFailed(error) from None
-
-    async def _newest_stored(
-        self, request: VolumeRequest, delivery: Delivery, choice: RevisionChoice | None
-    ) -> list[TreeRef]:
-        """Returns the volume's trees from the newest revision that needs no pull, or an empty list."""
-        for revision in delivery.spec.revisions:
-            with contextlib.suppress(TkmError):
-                selection = await self._select(request, revision, choice)
-                refs = [TreeRef(delivery, revision, variant) for variant in selection.variants]
-                if all(self._store.get(ref.key) for ref in refs):
-                    return refs
-        return []
 
     async def must_copy(self, request: VolumeRequest) -> bool:
         """Returns True if the pod has a user namespace, into which an overlay cannot be ID-mapped.

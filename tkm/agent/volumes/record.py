@@ -31,20 +31,25 @@ class Enrolment(Model):
     given: Given | None = None
 
 
-class Volume(Model):
+class _Asked(Model):
+    """What the pod asked for. This never changes."""
+
     volume_id: str
     target: Path
     pod_name: str
     namespace: str
     pod_uid: str
     attributes: Mapping[str, str]
-    boot_id: str
-    mode: Literal["overlay", "copy", "cold"] = "cold"
+    room_for_copies: int | None = None
+    """For an emptyDir, the most bytes that the agent may copy into all of the pod's volumes."""
+
+
+class _Chosen(Model):
+    """What the manager chose of the cache's image, or why it chose nothing."""
+
     delivery: str | None = None
     digest: str | None = None
     choice: RevisionChoice | None = None
-    layers: tuple[str, ...] = ()
-    """Directories in the store, topmost first."""
     tree: str | None = None
     kind: str | None = None
     env: str | None = None
@@ -53,23 +58,35 @@ class Volume(Model):
     misplaced: Mapping[str, str] = {}
     """A warning for each tree that was captured at another path, by the tree's directory in the volume."""
     targets: tuple[str, ...] = ()
+    kernel_seconds: float = 0
+    """How long the Triton kernels of those trees took to compile."""
     reason: str | None = None
     message: str | None = None
+
+
+class _Created(Model):
+    """What the delivery mode put on disk."""
+
+    boot_id: str
+    mode: Literal["overlay", "copy", "cold"] = "cold"
+    layers: tuple[str, ...] = ()
+    """Directories in the store, topmost first."""
     handed_over_ns: int = 0
     """When the volume was published. The pod wrote every file that is newer."""
     on_disk: Path | None = None
     """The volume's directory on its pod's disk of bounded size, if it has one."""
-    kernel_seconds: float = 0
-    """How long the Triton kernels in `layers` took to compile."""
     copied_bytes: int = 0
-    room_for_copies: int | None = None
-    """For an emptyDir, the most bytes that the agent may copy into all of the pod's volumes."""
     copied_at: Mapping[str, float] = {}
     """When the agent had copied each of the volume's directories in the store, if the pod did not wait for that."""
     filled_at: float | None = None
     """When the first of those copies was complete."""
+
+
+class _Learned(Model):
+    """What the agent adds once it follows the volume's container."""
+
     gpus: int | None = None
-    """The number of GPUs that the volume's container has, once that is known."""
+    """The number of GPUs that the container has, once that is known."""
     enrolment: Enrolment | None = None
     teaches: bool = False
     learned_layers: tuple[str, ...] = ()
@@ -77,6 +94,10 @@ class Volume(Model):
     learned_parts: Mapping[str, Mapping[str, tuple[str, ...]]] = {}
     """The same directories, by a tree and a scope, and then by their segment's digest."""
     learned_entries: int = 0
+
+
+class Volume(_Asked, _Chosen, _Created, _Learned):
+    """The four parts have different writers. They are stored as one flat object, as version 1 of the store requires."""
 
     @property
     def is_empty_dir(self) -> bool:
