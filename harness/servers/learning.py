@@ -90,7 +90,7 @@ async def run_made_up_in(directory, *arguments, **env):
 
 def _attempt_on_record(pod):
     store = pod.volume.kubelet_dir.with_name("store")
-    volumes = VolumeFiles(store, pod.volume.kubelet_dir, True, None).load()
+    volumes = VolumeFiles(store).load()
     return next(each.enrolment and each.enrolment.attempt for each in volumes if each.volume_id == pod.volume.id)
 
 

@@ -135,7 +135,7 @@ async def test_a_proxy_and_a_pasted_ca_lead_to_a_registry_with_no_address(tmp_pa
 
 
 async def test_layers_come_from_the_first_mirror_that_has_them_whole(
-    behind_proxy, registry, registry_proxy, repository
+    behind_proxy, registry, registry_proxy, repository, caplog
 ):
     await upload(f"{registry}/project/{repository}")
     with FaultProxy(f"http://{registry}") as bad, FaultProxy(f"http://{registry}") as good:
@@ -143,6 +143,7 @@ async def test_layers_come_from_the_first_mirror_that_has_them_whole(
         mirrors = {registry_proxy.address: (bad.address, f"{good.address}/project")}
         assert await download(behind_proxy, LOGIN, mirrors=mirrors) == CONTENT
         assert registry_proxy.seen == []
+        assert [bad.address in each and "skipped a mirror" in each for each in caplog.messages] == [True]
         assert good.seen[0].raw_path == f"/v2/project/{repository}/blobs/{BLOB.digest}?ns={registry_proxy.address}"
 
         good.inject(reply(401, WWW_Authenticate='Basic realm="x"'), times=None)

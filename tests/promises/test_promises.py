@@ -71,7 +71,7 @@ def store(home):
 
 
 async def test_a_store_of_version_1_serves_with_no_registry_and_no_api_server(home, store):
-    (volume,) = VolumeFiles(store, home, True, None).load()
+    (volume,) = VolumeFiles(store).load()
     assert (volume.pod_name, volume.state, volume.tree) == ("pod", "Warm", "triton")
     cluster = {"name": "c", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}
     context = {"name": "c", "context": {"cluster": "c"}}

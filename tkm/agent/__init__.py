@@ -9,11 +9,11 @@ One NodePublishVolume call passes through these modules in order. Each reads fro
 4. `pull/puller.py` (`Puller.ensure`) returns each tree from the store, or waits for its pull.
 5. `store/capacity.py` (`Capacity.add`) makes room for a new tree, and `store/store.py` (`TreeStore.add`) stores it.
    `TreeStore.view` then checks the tree, and builds the files that depend on the pod's mount path.
-6. Back in the manager, `volumes/files.py` mounts an overlay of those directories, and `volumes/monitor.py` starts to
-   scan what the pod writes. If a step failed, `outcome_of` decides whether the pod waits or gets an empty volume.
+6. Back in the manager, `volumes/csi_mode.py` mounts an overlay of those directories, and `volumes/monitor.py` starts
+   to scan what the pod writes. If a step failed, `outcome_of` decides whether the pod waits or gets an empty volume.
 
 For a pod with emptyDir volumes, `fill/filler.py` takes the place of the kubelet and of step 1, and in step 6
-`volumes/copier.py` copies the directories.
+`volumes/fill_mode.py` copies the directories.
 
 `learning/` sends what pods compile to the hub, and copies what other pods compiled into their volumes.
 

@@ -30,8 +30,11 @@ from tkm.agent.pull.tree_ref import TreeRef, refs_to_prefetch
 from tkm.agent.store.capacity import Capacity
 from tkm.agent.store.store import TreeStore
 from tkm.agent.volumes.content import ContentResolver
+from tkm.agent.volumes.csi_mode import CsiMode
 from tkm.agent.volumes.files import VolumeFiles
+from tkm.agent.volumes.fill_mode import FillMode
 from tkm.agent.volumes.manager import VolumeManager
+from tkm.agent.volumes.mode import Modes
 from tkm.agent.volumes.monitor import VolumeMonitor
 from tkm.api.core import Node
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
@@ -85,12 +88,14 @@ class Agent:
         capacity = Capacity(store, config.agent.store_size, self._current_trees, self._mounted_layers, metrics)
         self._puller = Puller(store, capacity, access, metrics, config.agent.parallel_pulls, self._recheck_everything)
         resolver = ContentResolver(manager.client, self._delivery_cache, self._inventory, store, self._puller)
-        files = _volume_files(settings, config)
+        files = VolumeFiles(store.root)
+        self._csi = _csi_mode(files, settings, config)
+        modes = Modes(self._csi, FillMode(files))
         self._pod_reports: PodReports = PodReports(settings.node_name, lambda: self._monitor.all(), self._is_spooled)  # noqa: PLW0108
         table = cache_table(config.caches)
-        self._monitor = VolumeMonitor(files, table, config.agent.volume_size, metrics, self._pod_reports.changed)
+        self._monitor = VolumeMonitor(files, modes, table, config.agent.volume_size, metrics, self._pod_reports.changed)
         self._volumes = VolumeManager(
-            files, resolver, self._monitor, manager.recorder, metrics, self._needs_cleanup.set
+            files, modes, resolver, self._monitor, manager.recorder, metrics, self._needs_cleanup.set
         )
         pods = manager.informer(NodePod, scope_of_pods(settings.node_name))
         self._filler = Filler(pods, settings.kubelet_dir, self._volumes, manager.recorder)
@@ -129,6 +134,7 @@ class Agent:
         async with contextlib.AsyncExitStack() as stack:
             stack.enter_context(self._store.opened())
             self._delivery_cache.load()
+            self._csi.remove_leftovers()
             self._volumes.load()
             self._exchanges.load()
             stack.push_async_callback(self._hub.close)
@@ -206,13 +212,11 @@ class Agent:
         return report_on(node, self._delivery_cache.deliveries(), found, problem, self._puller.state_of)
 
 
-def _volume_files(settings: Settings, config: Config) -> VolumeFiles:
+def _csi_mode(files: VolumeFiles, settings: Settings, config: Config) -> CsiMode:
     may_overlay = config.agent.volume_mode != "copy"
     if may_overlay and not settings.selinux_context and enforces_selinux(settings.host_root):
         # The container runtime relabels a volume's files, which in an overlay copies each of them anyway.
         _log.info("volumes are copies, because the node enforces SELinux and --selinux-context is not set")
         may_overlay = False
     limit = config.agent.volume_size if config.agent.enforce_volume_size else None
-    return VolumeFiles(
-        settings.store_dir.absolute(), settings.kubelet_dir, may_overlay, settings.selinux_context, limit
-    )
+    return CsiMode(files, settings.kubelet_dir, may_overlay, settings.selinux_context, limit)

@@ -53,6 +53,10 @@ class Copier:
         return sum(map(_size_of, self._root.values()))
 
     @property
+    def mebibytes(self) -> str:
+        return f"{self.size / (1 << 20):.1f} MiB"
+
+    @property
     def times(self) -> set[int]:
         return set(_times_in(self._root))
 

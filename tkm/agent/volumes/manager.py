@@ -17,7 +17,8 @@ from tkm.agent.linux import boot_id
 from tkm.agent.metrics import AgentMetrics
 from tkm.agent.pull.puller import StoreFailed
 from tkm.agent.volumes.content import Content, ContentResolver, StillPulling, StillWaiting, WaitBudget
-from tkm.agent.volumes.files import Source, VolumeFiles
+from tkm.agent.volumes.files import VolumeFiles
+from tkm.agent.volumes.mode import Modes, Source
 from tkm.agent.volumes.monitor import VolumeMonitor
 from tkm.agent.volumes.record import Volume
 from tkm.agent.volumes.request import VolumeRequest
@@ -76,13 +77,14 @@ class VolumeManager:
     def __init__(
         self,
         files: VolumeFiles,
+        modes: Modes,
         resolver: ContentResolver,
         monitor: VolumeMonitor,
         recorder: Recorder,
         metrics: AgentMetrics,
         changed: Callable[[], None],
     ) -> None:
-        self._files = files
+        self._files, self._modes = files, modes
         self._resolver = resolver
         self._recorder = recorder
         self._changed = changed
@@ -118,8 +120,8 @@ class VolumeManager:
             return
         if self.observer:  # A volume is created again after a reboot, and a cold emptyDir is tried again.
             await self.observer.releasing(request.volume_id, is_final=False)
-        if (earlier := self._volumes.get(request.volume_id)) and earlier.is_empty_dir and earlier.boot_id != boot_id():
-            await in_thread(self._files.remove_unsynced, earlier, request.sub_paths)
+        if (earlier := self._volumes.get(request.volume_id)) and earlier.boot_id != boot_id():
+            await in_thread(self._modes.at(earlier.target).discard_unsynced, earlier, request.sub_paths)
         started = time.monotonic()
         await self._publish_warm_or_empty(request)
         if self.observer:
@@ -156,7 +158,11 @@ class VolumeManager:
             raise PublishedElsewhere(f"the volume is published at {existing.target}")
         if existing.attributes != request.attributes:
             raise Mismatch("the volume is published there with other attributes")
-        return not existing.may_yet_be_filled and await in_thread(self._files.is_intact, existing)
+        return not existing.may_yet_be_filled and await self._is_intact(existing)
+
+    async def _is_intact(self, volume: Volume) -> bool:
+        """A reboot loses the mounts, and may lose files that were not synced."""
+        return volume.boot_id == boot_id() and await in_thread(self._modes.at(volume.target).is_intact, volume)
 
     async def _publish_warm(self, request: VolumeRequest, wait_left: float) -> None:
         # A pod's volumes are published one at a time, so that the later ones get the same digest as the first.
@@ -201,11 +207,8 @@ class VolumeManager:
         return next((volume.digest for volume in siblings if volume.digest and request.pod_uid), None)
 
     async def _publish_cold(self, request: VolumeRequest, error: TkmError) -> None:
-        if (
-            (earlier := self._volumes.get(request.volume_id))
-            and earlier.is_empty_dir
-            and (earlier.reason, earlier.boot_id) == (error.reason, boot_id())
-        ):
+        earlier = self._volumes.get(request.volume_id)
+        if earlier and earlier.reason == error.reason and await self._is_intact(earlier):
             return
         cold = self._empty_volume(request).model_copy(update={"reason": error.reason, "message": str(error)[:500]})
         if await self._create(cold, Source()):
@@ -221,8 +224,9 @@ class VolumeManager:
         """Creates the volume and starts to monitor it. Returns None if there was nothing to create."""
         if earlier := self._volumes.get(wanted.volume_id):
             wanted = wanted.model_copy(update={"enrolment": earlier.enrolment})
-        async with self.turn_to_copy if wanted.is_empty_dir and source.layers else contextlib.nullcontext():
-            volume = await in_thread(self._files.create, wanted, source)
+        mode = self._modes.at(wanted.target)
+        async with self.turn_to_copy if source.layers and not mode.holds_up_pod else contextlib.nullcontext():
+            volume = await in_thread(mode.create, wanted, source)
         if volume:
             self._volumes[volume.volume_id] = volume
             self._monitor.add(volume)
@@ -239,13 +243,15 @@ class VolumeManager:
         if self.observer:
             await self.observer.releasing(volume_id, is_final=True)
         await self._monitor.release(volume_id)
-        await in_thread(self._files.destroy, volume_id, target)
+        await in_thread(self._modes.at(target).destroy, volume_id, target)
         self._volumes.pop(volume_id, None)
         self._waiting_since.pop(volume_id, None)
 
     async def remove_orphans(self) -> None:
         """The kubelet does not unpublish a volume whose pod was deleted while the node or the kubelet was down."""
-        for volume in await in_thread(list, filter(self._files.is_orphan, self.all())):
+        for volume in await in_thread(
+            list, (each for each in self.all() if self._modes.at(each.target).is_orphan(each))
+        ):
             with contextlib.suppress(Busy):
                 await self.unpublish(volume.volume_id, volume.target)
         if not self._calls:
@@ -256,7 +262,6 @@ class VolumeManager:
 
     def load(self) -> None:
         """Takes over the volumes that an earlier agent published. This does blocking I/O."""
-        self._files.remove_leftovers()
         self._volumes = {volume.volume_id: volume for volume in self._files.load()}
         for volume in self._volumes.values():
             self._monitor.adopt(volume)

@@ -12,9 +12,9 @@ from tkm._common.threads import in_thread
 from tkm._common.waiting import woken_by
 from tkm.agent.metrics import AgentMetrics
 from tkm.agent.volumes.disks import is_nearly_full
-from tkm.agent.volumes.empty_dirs import ready_since_ns
 from tkm.agent.volumes.files import VolumeFiles
 from tkm.agent.volumes.hits import HitCounter
+from tkm.agent.volumes.mode import DeliveryMode, Modes
 from tkm.agent.volumes.open_watcher import OpenWatcher
 from tkm.agent.volumes.record import Volume
 from tkm.agent.volumes.request import trees_in
@@ -66,13 +66,14 @@ class VolumeMonitor:
     def __init__(
         self,
         files: VolumeFiles,
+        modes: Modes,
         table: CacheTable,
         limit: int,
         metrics: AgentMetrics,
         changed: Callable[[MonitoredVolume], None],
     ) -> None:
         self._table = table
-        self._files = files
+        self._files, self._modes = files, modes
         self.limit = limit
         self._metrics = metrics
         self._changed = changed
@@ -199,11 +200,12 @@ class VolumeMonitor:
     async def _scan(self, monitored: MonitoredVolume) -> None:
         async with monitored.scan_lock:
             before, started = monitored.findings, time.monotonic()
-            if before is None and await in_thread(_is_gone, monitored.volume):
+            mode = self._modes.at(monitored.volume.target)
+            if before is None and await in_thread(mode.is_going, monitored.volume):
                 monitored.was_never_seen, monitored.due = True, float("inf")
                 return
             try:
-                found, is_full = await in_thread(_look, monitored)
+                found, is_full = await in_thread(_look, monitored, mode)
                 await self._count_hits(monitored, found)
             except Exception:  # Nothing that a pod writes may stop the agent from serving its volume.
                 _log.exception("could not scan a volume", pod=monitored.volume.pod.key)
@@ -260,17 +262,11 @@ class VolumeMonitor:
         return of(volume) if volume.state == "Warm" else None, everything
 
 
-def _look(monitored: MonitoredVolume) -> tuple[Findings, bool]:
+def _look(monitored: MonitoredVolume, mode: DeliveryMode) -> tuple[Findings, bool]:
     """Scans a volume, and also returns whether its pod's disk is nearly full. This does blocking I/O."""
     volume, found = monitored.volume, monitored.scanner.look()
-    if not volume.is_empty_dir:
-        return found, volume.on_disk is not None and is_nearly_full(volume.on_disk)
-    # The kubelet removes an emptyDir without waiting for the agent's last scan.
-    return replace(found, complete=found.complete and not _is_gone(volume)), False
-
-
-def _is_gone(volume: Volume) -> bool:
-    return volume.is_empty_dir and ready_since_ns(volume.target) is None
+    is_full = volume.on_disk is not None and is_nearly_full(volume.on_disk)
+    return replace(found, complete=found.complete and not mode.is_going(volume)), is_full
 
 
 def _baseline_of(kind: Kind, *trees: Path) -> Baseline:
