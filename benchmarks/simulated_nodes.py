@@ -10,7 +10,7 @@ from tkm.agent.pull.puller import Phase, TreeState
 from tkm.api import TritonKernelCacheDelivery
 from tkm.api.core import Node
 from tkm.api.names import AGENT_LABELS, LEARN_LABEL
-from tkm.gpus.inventory import discover
+from tkm.gpus.discovery import discover
 from tkm.kube import ObjectMeta
 from tkm.runtime import Manager, Trigger
 

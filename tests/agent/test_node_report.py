@@ -6,7 +6,8 @@ from tkm.agent.pull.puller import Phase, TreeState
 from tkm.agent.store.capacity import NoSpace
 from tkm.api.core import Node
 from tkm.api.node_status import CacheOnNode, NodeReport
-from tkm.gpus.inventory import Discovery, DiscoveryFailed
+from tkm.gpus.discovery import Discovery
+from tkm.gpus.inventory import DiscoveryFailed
 
 
 def report(source="NVML", **states):

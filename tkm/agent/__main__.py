@@ -16,7 +16,7 @@ from tkm._daemon.flags import PATH, command, flag
 from tkm._daemon.run import Daemon, run
 from tkm.agent.app import Agent, Settings
 from tkm.caches.targets import parse_gpu
-from tkm.gpus.inventory import FROM_NODE
+from tkm.gpus.discovery import FROM_NODE
 from tkm.runtime import Manager
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tkm.cli import output
 from tkm.cli.session import Session
-from tkm.gpus.inventory import host_with
+from tkm.gpus.discovery import host_with
 from tkm.images.choose import Host, NoFit, offers
 from tkm.images.model import to_json
 

@@ -2,7 +2,7 @@
 
 from tkm.cli import output
 from tkm.cli.session import Session
-from tkm.gpus.inventory import discover
+from tkm.gpus.discovery import discover
 from tkm.images.model import to_json
 
 

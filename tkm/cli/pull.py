@@ -12,7 +12,7 @@ from tkm.caches.relocate import other_path_warning
 from tkm.cli import output
 from tkm.cli.keys import signers
 from tkm.cli.session import BadUsage, Session, check_order
-from tkm.gpus.inventory import host_with
+from tkm.gpus.discovery import host_with
 from tkm.images.choose import Host, NoFit, gather
 from tkm.images.model import Image, Variant, to_json
 from tkm.images.pull import TreeToPull, pull

@@ -33,7 +33,7 @@ from tkm.oci.signing.formats import find_signatures
 from tkm.oci.signing.keys import PrivateKey
 from tkm.oci.signing.sign import sign
 from tkm.oci.signing.verify import NotTrusted, verify
-from tkm.pods.other_caches import warnings_about
+from tkm.pods.mount_rules import warnings_about
 
 
 async def run(

@@ -1,21 +1,19 @@
-"""Discovers the host's GPUs from the best available source, and keeps the result up to date."""
+"""Keeps the list of a node's GPUs up to date."""
 
 import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from tkm._common.errors import TkmError
 from tkm._common.waiting import woken_by
 from tkm.api.core import Node
-from tkm.caches.targets import Gpu, host_cpu, parse_gpu
-from tkm.gpus import kfd, labels
+from tkm.caches.targets import host_cpu
+from tkm.gpus import labels
+from tkm.gpus.discovery import Discovery, discover
 from tkm.gpus.drivers import DriverSearch
 from tkm.images.choose import Host
 from tkm.kube import Logger
-
-FROM_NODE = "from-node"
 
 _SECONDS_WHILE_EXPECTED, _SECONDS_WITHOUT_GPUS, _SECONDS_WITH_GPUS = 2, 30, 600
 """The pause between two discoveries."""
@@ -27,43 +25,6 @@ _log = Logger("tkm.agent")
 
 class DiscoveryFailed(TkmError):
     reason = "GPUDiscoveryFailed"
-
-
-@dataclass(frozen=True)
-class Discovery:
-    host: Host
-    source: str | None = None
-    why_none: str | None = None
-
-
-def discover(node: Node | None = None, simulate: Sequence[str] = (), drivers: DriverSearch | None = None) -> Discovery:
-    """Asks NVML and kfd, and the Node's labels if NVML finds nothing. This does blocking I/O."""
-    found: dict[str, list[Gpu]] = {}
-    problems = []
-
-    def ask(source: str, find: Callable[[], list[Gpu]]) -> None:
-        try:
-            if gpus := find():
-                found[source] = gpus
-        except TkmError as error:
-            problems.append(str(error))
-
-    if simulate:
-        ask("simulation", lambda: labels.simulated(node) if FROM_NODE in simulate else list(map(parse_gpu, simulate)))
-    if not found:
-        ask("NVML", (drivers or DriverSearch()).discover)
-        ask("kfd", kfd.discover)
-        if node is not None and "NVML" not in found:
-            ask("labels", lambda: labels.discover(node))
-    host = Host(tuple(dict.fromkeys(gpu for gpus in found.values() for gpu in gpus)), host_cpu())
-    return (
-        Discovery(host, ", ".join(found)) if found else Discovery(host, None, "; ".join(problems) or "no GPU was found")
-    )
-
-
-def host_with(gpus: Sequence[str]) -> Host:
-    """Returns a host with the named GPUs, or with the discovered ones if none is named. This does blocking I/O."""
-    return Host(tuple(dict.fromkeys(map(parse_gpu, gpus))), host_cpu()) if gpus else discover().host
 
 
 class Inventory:

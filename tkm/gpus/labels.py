@@ -1,10 +1,15 @@
 """Discovers GPUs from a Node's labels, annotations and capacity."""
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 from tkm._common.errors import TkmError
-from tkm.api.core import Node
 from tkm.caches.targets import Gpu, parse_gpu
+
+if TYPE_CHECKING:
+    from tkm.api.core import Node
 
 SIMULATED = "tkm.io/simulated-gpus"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tkm._common.errors import TkmError
 from tkm._common.files import make_open_directories
-from tkm.gpus.inventory import host_with
+from tkm.gpus.discovery import host_with
 from tkm.helper.environment import Environment
 from tkm.images.choose import Host, NoFit, NoSuchTree, gather
 from tkm.images.describe import describe

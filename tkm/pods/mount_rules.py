@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from tkm.caches.kinds import CacheTable
 from tkm.caches.known import KnownCache
 from tkm.caches.relocate import other_path_warning, usual_location
 from tkm.images.model import Tree
@@ -108,3 +109,9 @@ class MountRules:
             return False
         is_root = security_context(self.spec, self.container).get("runAsUser") == 0
         return (is_root or not (parts[0] == "root" or (parts[0] == "tmp" and len(parts) > 2))) and self.is_free(point)
+
+
+def warnings_about(tree: Tree, table: CacheTable) -> list[str]:
+    """Returns the warnings about this tree that a labelled pod with no securityContext would get."""
+    site = MountRules({}, {}).site_for(table[tree.name], tree) if tree.name in table else None
+    return [site.warning] if site and site.warning else []

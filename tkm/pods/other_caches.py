@@ -140,9 +140,3 @@ class OtherCaches:
             if path and "," not in path and rules.is_free(point := f"{path}/{subdirectory}"):
                 layout.mounts[point] = f"{row.name}/{subdirectory}"
                 layout.trees.append(TreeAt(row.name, row.env, path))
-
-
-def warnings_about(tree: Tree, table: CacheTable) -> list[str]:
-    """Returns the warnings about this tree that a labelled pod with no securityContext would get."""
-    site = MountRules({}, {}).site_for(table[tree.name], tree) if tree.name in table else None
-    return [site.warning] if site and site.warning else []

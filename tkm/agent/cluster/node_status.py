@@ -13,7 +13,7 @@ from tkm.api.core import Node
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
 from tkm.api.node_status import CacheOnNode, NodeReport, TritonKernelCacheNodeStatus
 from tkm.api.revision_choice import older_revisions
-from tkm.gpus.inventory import Discovery
+from tkm.gpus.discovery import Discovery
 from tkm.kube import ObjectMeta
 from tkm.runtime import Backoff, Context, Controller, Requeue, Trigger
 
