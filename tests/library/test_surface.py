@@ -11,24 +11,44 @@ import pytest
 
 from harness.project.manifests import ROOT
 from tkm._common.certificates import issue
+from tkm.kube import ObjectMeta
+from tkm.runtime import Admission, Denied
 from tkm.testing import eventually, running
 from tkm.testing._process import free_port
 
-MANUAL = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S))
+FILES = dict(
+    re.findall(r"Save\s+this\s+as\s+`(\S+)`:\s+```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S)
+)
 
 MISTAKES = """
+from api import Website, WebsiteSpec, WebsiteStatus
+from extended import ConfigMap, websites
+from tkm.runtime import Context, Controller
+
 async def of_config_map(config_map: ConfigMap, ctx: Context) -> None: ...
-async def returns_a_number(greeting: Greeting, ctx: Context) -> int: return 1
-async def mistakes(greeting: Greeting, config_map: ConfigMap, ctx: Context) -> None:
-    Controller(Greeting, of_config_map)  # wrong
-    Controller(Greeting, returns_a_number)  # wrong
-    greetings.finalizes("a/b", of_config_map)  # wrong
-    greetings.watches(Secret, lambda secret, _: [secret.data])  # wrong
-    await ctx.apply_status(greeting, GreetingSpec(first_name="a"))  # wrong
-    await ctx.apply_status(config_map, GreetingStatus(config_map="a"))  # wrong
-    ctx.cache.get(Greeting, "a").spec  # wrong
+async def returns_a_number(site: Website, ctx: Context) -> int: return 1
+async def mistakes(site: Website, config_map: ConfigMap, ctx: Context) -> None:
+    Controller(Website, of_config_map)  # wrong
+    Controller(Website, returns_a_number)  # wrong
+    websites.finalizes("a/b", of_config_map)  # wrong
+    websites.watches(ConfigMap, lambda pages, _: [pages.data])  # wrong
+    await ctx.apply_status(site, WebsiteSpec(image="a"))  # wrong
+    await ctx.apply_status(config_map, WebsiteStatus())  # wrong
+    ctx.cache.get(Website, "a").spec  # wrong
     config_map.data["a"] = "b"  # wrong
 """
+
+
+@pytest.fixture
+def manual(tmp_path, monkeypatch):
+    """A folder with the manual's files, from which they can be imported."""
+    assert len(FILES) == (ROOT / "docs/library.md").read_text().count("```python")
+    for name, source in FILES.items():
+        (tmp_path / name).write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield tmp_path
+    for name in ("api", "controller", "extended", "versions"):
+        sys.modules.pop(name, None)
 
 
 @pytest.mark.parametrize("package", ["kube", "informers", "runtime", "testing", "api", "operator"])
@@ -45,50 +65,51 @@ def test_the_library_imports_nothing_of_kernels_and_nothing_heavy():
 
 
 @pytest.mark.integration
-def test_mypy_passes_the_manual_and_the_example_and_fails_each_mistake(tmp_path):
-    source = MANUAL + MISTAKES
-    (tmp_path / "program.py").write_text(source)
-    command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "program.py", "examples/quota/quotas.py"]
+def test_mypy_passes_the_manual_and_the_example_and_fails_each_mistake(manual):
+    (manual / "mistakes.py").write_text(MISTAKES)
+    typed = [manual / f"{name}.py" for name in ("api", "controller", "extended", "versions", "mistakes")]
+    command = [sys.executable, "-m", "mypy", "--strict", *typed, "examples/quota/quotas.py"]
     report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False).stdout
-    wrong = {f"program.py:{at}" for at, line in enumerate(source.splitlines(), 1) if line.endswith("# wrong")}
+    wrong = {f"mistakes.py:{at}" for at, line in enumerate(MISTAKES.splitlines(), 1) if line.endswith("# wrong")}
     assert set(re.findall(r"(\w+\.py:\d+): error", report)) == wrong, report
 
 
-async def test_the_manuals_code_runs(control_plane, client, tmp_path, monkeypatch, background):
-    manual = types.ModuleType("manual")
-    monkeypatch.setitem(sys.modules, "manual", manual)
-    exec(MANUAL, vars(manual))
-    await manual.test_it_greets(control_plane)
+async def test_the_manuals_operators_run(manual, control_plane, client, monkeypatch, background):
+    api, controller, extended = map(importlib.import_module, ("api", "controller", "extended"))
+    control_plane.install_crds(api.CRD)
+    metadata = ObjectMeta(name="shop", namespace="default")
+    await client.create(api.Website(metadata=metadata, spec=api.WebsiteSpec(image="nginx")))
 
     monkeypatch.setenv("KUBECONFIG", str(control_plane.kubeconfig))
-    control_plane.kubectl("delete", "configmap", "hello")
-    main = background(manual.main())
-    await eventually(lambda: client.get(manual.ConfigMap, "hello", namespace="default"))
+    main = background(controller.main())
+    await eventually(lambda: client.get(controller.Deployment, "shop", namespace="default"))
     main.cancel()
     await asyncio.wait([main])
 
     async def is_held():
-        return (await client.get(manual.Greeting, "hello", namespace="default")).metadata.finalizers
+        return (await client.get(api.Website, "shop", namespace="default")).metadata.finalizers
 
-    async with running(manual.thorough_manager(client, issue("hooks").write(tmp_path), f"127.0.0.1:{free_port()}")):
+    async with running(extended.manager(client, issue("hooks").write(manual), f"127.0.0.1:{free_port()}")):
         await eventually(is_held)
-        await asyncio.to_thread(control_plane.kubectl, "delete", "greeting", "hello", "--timeout=30s")
+        await asyncio.to_thread(control_plane.kubectl, "delete", "website", "shop", "--timeout=30s")
 
-    request = manual.Admission(
-        manual.Greeting, {"operation": "CREATE", "object": {"metadata": {}, "spec": {"firstName": "ada"}}}
-    )
-    await manual.admit(request)
-    assert request.draft["spec"] == {"firstName": "Ada"}
+
+async def test_the_manuals_webhooks_admit_and_convert(manual):
+    api, extended, versions = map(importlib.import_module, ("api", "extended", "versions"))
+
+    def request_for(image):
+        return Admission(api.Website, {"operation": "CREATE", "object": {"metadata": {}, "spec": {"image": image}}})
+
+    await extended.admit(request := request_for(" nginx:1 "))
+    assert request.draft["spec"] == {"image": "nginx:1"}
+    with pytest.raises(Denied):
+        await extended.admit(request_for("nginx:latest"))
+    site = api.Website(metadata=ObjectMeta(name="shop"), spec=api.WebsiteSpec(image="nginx", replicas=2))
+    assert versions.to_new(versions.to_old(site)).spec == site.spec
+    assert {each["name"] for each in versions.CRD["spec"]["versions"]} == {"v1", "v1alpha1"}
 
 
 @pytest.mark.slow
-def test_the_tutorial_passes_its_test_and_mypy_in_an_empty_folder(tmp_path):
-    files = re.findall(
-        r"Save\s+this\s+as `(\S+)`:\s+```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S
-    )
-    for name, source in files:
-        (tmp_path / name).write_text(source)
-    tested = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True, check=False)
+def test_the_manuals_own_test_passes_in_an_empty_folder(manual):
+    tested = subprocess.run([sys.executable, "-m", "pytest"], cwd=manual, capture_output=True, text=True, check=False)
     assert "1 passed" in tested.stdout, tested.stdout
-    command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "api.py", tmp_path / "controller.py"]
-    assert "Success" in subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False).stdout

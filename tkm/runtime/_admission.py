@@ -34,7 +34,8 @@ class Admission(Generic[R]):
     """One request to admit an object.
 
     An object need not fit its model yet, since the handler may be about to correct `draft`. An invalid field then has
-    its value from the JSON, and reading a missing one raises AttributeError.
+    its value from the JSON, and reading a missing one raises AttributeError. The request is denied unless `draft` fits
+    in the end, or has only faults that the stored object had too.
     """
 
     def __init__(self, kind: type[R], request: Json) -> None:

@@ -198,7 +198,12 @@ class Controller(Generic[R]):
         """Adds `finalizer` to each object, and calls `cleanup` instead of `reconcile` once the object is being deleted.
 
         The finalizer is removed when `cleanup` returns None. `cleanup` may be called more than once. If the scope has a
-        selector, each object also gets a label, so that it is cleaned up even after it has left the scope.
+        selector, each object also gets a label, so that it is cleaned up even after it has left the scope. Shards may
+        share a finalizer if their scopes do not overlap. An object outside the scope is not cleaned up if it no longer
+        fits its model, if the selector has changed, or if it lost the label while no operator ran.
+
+        The API server ignores a finalizer that is added while it handles a delete, so an object that is deleted within
+        milliseconds of its first reconcile can miss its cleanup. A delete with `if_unchanged=True` prevents that.
         """
         if "/" not in finalizer:
             raise ValueError(f"the finalizer {finalizer!r} needs a domain, as in example.com/{finalizer}")

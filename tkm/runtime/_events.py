@@ -123,7 +123,8 @@ class Correlator:
 class Recorder:
     """Records Kubernetes Events in the background, without blocking or raising.
 
-    If the API server stays unreachable, the Events are dropped.
+    Repeated Events with the same note become a series. Each object gets a burst of 25, and then one every five minutes.
+    Events are dropped if the API server stays unreachable, if the Lease is lost, or 20 s into a graceful stop.
     """
 
     def __init__(self, writer: "EventWriter") -> None:
