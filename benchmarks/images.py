@@ -1,14 +1,17 @@
 """Measures download size and unpack time, compared with `crane export | tar x` and with `tar --zstd`."""
 
 import asyncio
+import io
 import json
 import os
 import random
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import uvloop
@@ -22,8 +25,10 @@ from tkm.agent.store.tree import disk_usage
 from tkm.images.describe import describe
 from tkm.images.fetch import Fetcher, Present
 from tkm.oci.client import Registries
+from tkm.oci.compression import decompressed
 from tkm.oci.network import NetworkOptions
 from tkm.oci.reference import parse_reference
+from tkm.oci.tar import TarReader
 from tkm.testing import program
 from tkm.testing._programs import cache_directory
 
@@ -108,6 +113,27 @@ def compare(name, theirs, directory, rounds):
         smaller, faster = base["bytes"] / each["bytes"], base["seconds"] / each["seconds"]
         print(f"  {way:20} {each['bytes'] / 1e6:6.2f} MB ({smaller:5.1f}x)   {each['seconds']:.3f} s ({faster:4.1f}x)")
     return figures
+
+
+def parsers(image, scratch):
+    """Compares the CPU seconds that TKM's tar parser and tarfile take to read the same archive from memory."""
+    (layer,) = downloaded_layers(image, scratch)
+    with layer.open("rb") as file:
+        chunks = list(decompressed(file, 1 << 30, 2 << 20))
+    archive = b"".join(chunks)
+
+    def with_own():
+        reader = TarReader(iter(chunks))
+        return sum(len(piece) for _ in reader.headers() for piece in reader.content())
+
+    def with_tarfile():
+        with tarfile.open(fileobj=io.BytesIO(archive), mode="r|", bufsize=1 << 16) as reader:
+            return sum(len(reader.extractfile(each).read()) for each in reader if each.isreg())
+
+    assert with_own() == with_tarfile()
+    own, theirs = (min(timeit.repeat(each, timer=time.process_time, number=1)) for each in (with_own, with_tarfile))
+    print(f"  TKM's tar parser {own:.3f} s, tarfile {theirs:.3f} s ({theirs / own:.1f}x)")
+    return {"own": own, "tarfile": theirs}
 
 
 def distinct_kernels():
@@ -205,6 +231,7 @@ def run(options):
             print(f"The Qwen sample is not at {QWEN}, and is left out.")
         tkm("push", f"{registry}/distinct:mcv", kernels, "--format=mcv")
         figures["distinct"] = compare("Distinct", f"{registry}/distinct:mcv", kernels, options.rounds)
+        figures["parsers"] = parsers(f"{registry}/distinct:mcv-whole", scratch)
         for files in (10_000,) if options.quick else (10_000, 100_000):
             figures[str(files)] = at_size(files, registry, kernels, scratch)
     return figures

@@ -4,9 +4,8 @@ import builtins
 import contextlib
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
-from functools import cache
 from typing import Any, NamedTuple, Self
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from pydantic_core import from_json, to_json
 
@@ -14,7 +13,7 @@ from tkm import __version__
 from tkm.kube import _discovery
 from tkm.kube._bodies import emptying, with_edits
 from tkm.kube._credentials import Cluster
-from tkm.kube._decode import Receipt, decode_object, receipt_in
+from tkm.kube._decode import decode_object
 from tkm.kube._errors import Conflict, DecodeError, Invalid, NotFound
 from tkm.kube._go_types import with_go_values
 from tkm.kube._listwatch import batches_of_lines, list_all
@@ -33,11 +32,9 @@ from tkm.kube._resource import R, Resource, ResourceWithStatus, S, no_namespace,
 from tkm.kube._selectors import Labels, selector_query
 from tkm.kube._transport import Transport
 from tkm.kube._watching import WatchEvent, changes, decoded
+from tkm.kube._writer import APPLY, DRY_RUN, Writer, path_of
 from tkm.kube._writes import report_request, write_observer
 
-_APPLY = "application/apply-patch+yaml"
-_DRY_RUN = "&dryRun=All"
-_STATUS_TRIES, _LONGEST_FIELD_MANAGER = 5, 128
 _SERVER_OWNED = ("resourceVersion", "generation", "creationTimestamp", "deletionTimestamp")
 
 
@@ -61,11 +58,8 @@ class Client:
         self.namespace = cluster.namespace
         """The namespace of the service account, or of the kubeconfig's context."""
         self._transport = Transport(cluster, f"{field_manager} tkm/{__version__}", timeout)
-        self.internal = ClientInternals(self._transport, self._apply_status)
-        self._query_as = cache(
-            lambda name: f"?fieldManager={quote(name, safe='')}" + "&fieldValidation=Strict" * strict
-        )
-        self._manager_query = self._query_as(field_manager)
+        self._writer = Writer(self._transport, field_manager, strict)
+        self.internal = ClientInternals(self._transport, self._writer.apply_status)
 
     @classmethod
     def from_environment(
@@ -153,8 +147,8 @@ class Client:
         resource_type = type_of(type(obj))
         if resource_type.namespaced and not obj.metadata.namespace:
             raise no_namespace(resource_type.kind, obj.metadata.name)
-        path = resource_type.collection_path(obj.metadata.namespace) + self._manager_query
-        return await self._write(obj, "POST", path, obj.to_json(), "application/json", dry_run)
+        path = resource_type.collection_path(obj.metadata.namespace) + self._writer.query
+        return await self._writer.write(obj, "POST", path, obj.to_json(), "application/json", dry_run)
 
     async def update(self, obj: R, *, dry_run: bool = False) -> R:
         """Replaces the whole object with `obj`, an edited copy of one that was read. It needs `get` and `update`.
@@ -166,9 +160,11 @@ class Client:
             raise ValueError(
                 f"{obj.key} has no resource version: update a copy of an object that you read, or use apply"
             )
-        answer = await self._transport.call("GET", _path(obj))
+        answer = await self._transport.call("GET", path_of(obj))
         body = with_edits(from_json(answer), decode_object(type(obj), answer).to_json(), obj.to_json())
-        return await self._write(obj, "PUT", _path(obj) + self._manager_query, body, "application/json", dry_run)
+        return await self._writer.write(
+            obj, "PUT", path_of(obj) + self._writer.query, body, "application/json", dry_run
+        )
 
     async def apply(self, obj: R, *, force: bool = True, dry_run: bool = False) -> R:
         """Creates or updates the object with server-side apply, and returns it as the server stored it.
@@ -179,25 +175,16 @@ class Client:
         body = obj.to_json()
         for name in _SERVER_OWNED:
             body["metadata"].pop(name, None)
-        path = _path(obj) + self._manager_query + ("&force=true" if force else "")
+        path = path_of(obj) + self._writer.query + ("&force=true" if force else "")
         try:
-            return await self._write(obj, "PATCH", path, body, _APPLY, dry_run)
+            return await self._writer.write(obj, "PATCH", path, body, APPLY, dry_run)
         except Invalid as error:
             if dry_run or (first := emptying(body, error)) is None:
                 raise
-            await self._empty(obj, first.patch, None, error)
+            await self._writer.empty(obj, first.patch, None, error)
         if first.body:
-            await self._write(obj, "PATCH", path, first.body, _APPLY)
-        return await self._write(obj, "PATCH", path, body, _APPLY)
-
-    async def _empty(self, obj: Resource, patch: builtins.list[Json], subresource: str | None, cause: Invalid) -> None:
-        same_object = [{"op": "test", "path": "/metadata/uid", "value": obj.metadata.uid}] * bool(obj.metadata.uid)
-        path = _path(obj) + (f"/{subresource}" if subresource else "") + self._manager_query
-        try:
-            if patch:
-                await self._patch_without_result(obj, path, [*same_object, *patch], type_of_patch(patch))
-        except (Invalid, NotFound):  # The apply was invalid for some other reason.
-            raise cause from None
+            await self._writer.write(obj, "PATCH", path, first.body, APPLY)
+        return await self._writer.write(obj, "PATCH", path, body, APPLY)
 
     async def apply_status(self, obj: ResourceWithStatus[S], status: S) -> None:
         """Writes the object's status with server-side apply. A status that sets nothing clears what was applied before.
@@ -205,54 +192,7 @@ class Client:
         Raises `Conflict` if the object was deleted and another was created with the same name. It needs the RBAC verbs
         `get` and `patch` on the status subresource.
         """
-        await self._apply_status(obj, status.to_json())
-
-    async def _apply_status(self, obj: Resource, status: Json) -> None:
-        try:
-            await self._send_status(obj, status)
-        except Invalid as error:
-            if (first := emptying({"status": status}, error)) is None:
-                raise
-            await self._empty(obj, first.patch, "status", error)
-            if first.body:
-                await self._send_status(obj, first.body["status"])
-            await self._send_status(obj, status)
-
-    async def _send_status(self, obj: Resource, status: Json) -> None:
-        program, observer = self.field_manager, write_observer.get()
-        if observer is None:
-            await self._send_status_as(program, obj, obj.metadata.resource_version, status)
-            return
-        own = f"{program}/{observer.name}"[-_LONGEST_FIELD_MANAGER:]
-        receipt = await self._send_status_as(own, obj, observer.latest_version(obj), status)
-        if program in receipt.status_appliers:  # An earlier release applied under that name, and its fields would stay.
-            with contextlib.suppress(Invalid):  # A required field stays until another controller has applied it.
-                await self._send_status_as(program, obj, receipt.resource_version, {})
-
-    async def _send_status_as(self, field_manager: str, obj: Resource, version: str, status: Json) -> Receipt:
-        # The server ignores the UID in a status write to a custom object. Only the resource version can keep the write
-        # away from a newer object with the same name.
-        resource_type, path, tries = obj.resource_type, f"{_path(obj)}/status", 1
-        body: Json = {"apiVersion": resource_type.api_version, "kind": resource_type.kind}
-        if status:
-            body["status"] = status
-        while True:
-            body["metadata"] = {"name": obj.metadata.name, "resourceVersion": version}
-            try:
-                target = f"{path}{self._query_as(field_manager)}&force=true"
-                receipt = await self._patch_without_result(obj, target, body, _APPLY)
-            except Conflict:
-                current = decode_object(Resource, await self._transport.call("GET", path)).metadata
-                if current.uid != obj.metadata.uid or tries == _STATUS_TRIES:
-                    raise
-                version, tries = current.resource_version, tries + 1
-            else:
-                self._report_status_write(obj, version, receipt.resource_version)
-                return receipt
-
-    def _report_status_write(self, obj: Resource, before: str, after: str) -> None:
-        if (observer := write_observer.get()) is not None:
-            observer.wrote_status(self._transport.server, obj, before, after)
+        await self._writer.apply_status(obj, status.to_json())
 
     async def patch(
         self,
@@ -272,26 +212,26 @@ class Client:
         A dry run on the scale subresource returns the object unchanged.
         """
         patch, version = with_go_values(patch), obj.metadata.resource_version
-        path = _path(obj) + (f"/{subresource}" if subresource else "") + self._manager_query
+        path = path_of(obj) + (f"/{subresource}" if subresource else "") + self._writer.query
         content_type = type_of_patch(patch, strategic)
         observer = write_observer.get() if subresource == "status" and not (dry_run or has_version(patch)) else None
         if observer and (before := version if if_unchanged else observer.latest_version(obj)):
             # Only a precondition lets a controller tell its own write from another's, so try with one first.
             with contextlib.nullcontext() if if_unchanged else contextlib.suppress(Conflict):
-                stored = await self._write(obj, "PATCH", path, only_at(before, patch), content_type)
-                self._report_status_write(obj, before, stored.metadata.resource_version)
+                stored = await self._writer.write(obj, "PATCH", path, only_at(before, patch), content_type)
+                self._writer.report_status_write(obj, before, stored.metadata.resource_version)
                 return stored
         if if_unchanged:
             patch = only_at(version, patch)
         if subresource != "scale":
-            return await self._write(obj, "PATCH", path, patch, content_type, dry_run)
+            return await self._writer.write(obj, "PATCH", path, patch, content_type, dry_run)
         # The server answers with a Scale, so the object has to be read.
-        await self.request("PATCH", path + _DRY_RUN * dry_run, patch, content_type=content_type)
+        await self.request("PATCH", path + DRY_RUN * dry_run, patch, content_type=content_type)
         return await self.get(type(obj), obj.metadata.name, namespace=obj.metadata.namespace)
 
     async def scale(self, obj: Resource, replicas: int) -> None:
         """Sets the number of replicas through the scale subresource. It needs only `patch` on that subresource."""
-        await self.request("PATCH", f"{_path(obj)}/scale{self._manager_query}", {"spec": {"replicas": replicas}})
+        await self.request("PATCH", f"{path_of(obj)}/scale{self._writer.query}", {"spec": {"replicas": replicas}})
 
     async def add_finalizer(self, obj: R, finalizer: str) -> R:
         """Adds the finalizer if it is missing, and returns the updated object.
@@ -312,7 +252,9 @@ class Client:
         if finalizer in obj.metadata.finalizers:
             patch = replacing_finalizers(obj, [each for each in obj.metadata.finalizers if each != finalizer])
             with contextlib.suppress(NotFound), failed_test_as_conflict(obj):
-                await self._patch_without_result(obj, _path(obj) + self._manager_query, patch, type_of_patch(patch))
+                await self._writer.patch_without_result(
+                    obj, path_of(obj) + self._writer.query, patch, type_of_patch(patch)
+                )
 
     async def delete(
         self,
@@ -329,7 +271,7 @@ class Client:
         has a UID and its name now belongs to another object, or with `if_unchanged=True` if the object has changed.
         """
         options = delete_options(propagation, grace_period, dry_run) | preconditions(obj, if_unchanged)
-        return await self._remove(obj, "DELETE", _path(obj), options, dry_run)
+        return await self._writer.remove(obj, "DELETE", path_of(obj), options, dry_run)
 
     async def delete_all(
         self,
@@ -358,7 +300,7 @@ class Client:
         options = delete_options("Background", grace_period, dry_run) | preconditions(pod, if_unchanged=False)
         metadata = {"name": pod.metadata.name, "namespace": pod.metadata.namespace}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
-        return await self._remove(pod, "POST", f"{_path(pod)}/eviction", eviction, dry_run)
+        return await self._writer.remove(pod, "POST", f"{path_of(pod)}/eviction", eviction, dry_run)
 
     async def logs(
         self,
@@ -373,7 +315,7 @@ class Client:
         options = {"container": container, "follow": follow, "previous": previous, "tailLines": tail_lines}
         query = {name: str(value).lower() for name, value in options.items() if value is not None}
         async with self._transport.stream(
-            f"{_path(pod)}/log", query, idle_limit=None if follow else 90, lifetime=None
+            f"{path_of(pod)}/log", query, idle_limit=None if follow else 90, lifetime=None
         ) as body:
             async for lines, _ in batches_of_lines(body):
                 for line in lines:
@@ -410,39 +352,3 @@ class Client:
         if method != "GET" and (observer := write_observer.get()) is not None:
             report_request(observer, self._transport.server, method, path, parsed)
         return parsed
-
-    async def _write(self, obj: R, method: str, path: str, body: object, content_type: str, dry_run: bool = False) -> R:
-        answer = await self._transport.call(method, path + _DRY_RUN * dry_run, None, to_json(body), content_type)
-        stored = decode_object(type(obj), answer)
-        if not dry_run and (observer := write_observer.get()) is not None:
-            observer.wrote(self._transport.server, stored)
-        return stored
-
-    async def _patch_without_result(self, obj: Resource, path: str, body: object, content_type: str) -> Receipt:
-        """Sends a patch without returning the result, so it succeeds even if the object no longer fits its model."""
-        answer = await self._transport.call("PATCH", path, None, to_json(body), content_type)
-
-        def stored() -> Resource:
-            try:
-                return decode_object(type(obj), answer)
-            except DecodeError:
-                return obj.model_copy(update={"metadata": decode_object(Resource, answer).metadata})
-
-        receipt = receipt_in(answer)
-        if (observer := write_observer.get()) is not None:
-            observer.wrote_version(self._transport.server, obj, receipt.resource_version, stored)
-        return receipt
-
-    async def _remove(self, obj: Resource, method: str, path: str, body: Json, dry_run: bool) -> bool:
-        try:
-            await self._transport.call(method, path, body=to_json(body))
-            existed = True
-        except NotFound:
-            existed = False
-        if not dry_run and (observer := write_observer.get()) is not None:
-            observer.deleted(self._transport.server, obj)
-        return existed
-
-
-def _path(obj: Resource) -> str:
-    return type_of(type(obj)).path(obj.metadata.name, obj.metadata.namespace)
