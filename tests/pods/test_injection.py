@@ -4,7 +4,7 @@ import json
 import pytest
 
 from tkm.api import TritonKernelCache
-from tkm.api.delivery import DeliverySpec, Revision
+from tkm.api.delivery import DeliverySpec, Revision, ranked_by_image
 from tkm.caches.known import BUILT_IN
 from tkm.pods.helper import Helper
 from tkm.pods.injection import PodOptions, inject
@@ -252,7 +252,8 @@ def test_an_append_for_a_new_image_leaves_the_old_images_pods_their_revision():
     half_new = revision("3", "docker.io/acme/app:v2")
     half_new["variants"] += revision("3", "docker.io/acme/app:v1")["variants"]
     delivery = DeliverySpec.model_validate({"cache": DELIVERY.cache, "revisions": [half_new, DELIVERY.revisions[1]]})
-    assert [delivery.revision_for([f"acme/app:{tag}"]).digest[-1] for tag in ("v1", "v2")] == ["1", "3"]
+    best = [ranked_by_image(delivery.revisions, [f"acme/app:{tag}"])[0] for tag in ("v1", "v2")]
+    assert [each.digest[-1] for each in best] == ["1", "3"]
 
 
 def test_two_variables_on_one_path_get_a_warning():

@@ -135,10 +135,6 @@ class DeliverySpec(Model):
     trials: tuple[Trial, ...] = ()
     """The workloads that start cold because they failed with the cache, and those that failed without it too."""
 
-    def revision_for(self, images: Sequence[str], fitting: _Fitting = tuple) -> Revision:
-        """Returns the best revision for a pod that runs these workload images, on unknown hardware."""
-        return ranked_by_image(self.revisions, images, fitting)[0]
-
     def is_open_to(self, namespace: str) -> bool:
         return self.namespaces is None or namespace in self.namespaces
 
