@@ -57,12 +57,15 @@ async def demo(keep):
         if [run.all_hit for run in runs.values()] != [False, True, True]:
             sys.exit(f"\nA warm pod had to compile. Its agent's log:\n{fleet.agents['node-2'].log()}")
         if keep:
+            step("A pod with another container image gets nothing that the first one taught")
+            changed = await fleet.pod("changed", "node-1", image="app:v2")
+            run_triton(changed.path, shapes=SIX)
+            await fleet.report(changed, lambda report: report.compiled == 6 and report.containers[0].nearest)
             step("The cluster stays up until Ctrl-C. In another shell:")
             print(f"export KUBECONFIG={cluster.kubeconfig}")
             print(f"export PATH={program('kubectl').parent}:{Path(sys.executable).parent}:$PATH")
-            print(
-                f"kubectl describe tkc kernels\ntkm explain second\ntkm inspect {image}\nls {second.path}", flush=True
-            )
+            print("tkm explain second\ntkm explain changed\nkubectl describe tkc kernels")
+            print(f"tkm inspect {image}\nls {second.path}", flush=True)
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.Future()
 
@@ -70,6 +73,7 @@ async def demo(keep):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", action="store_true", help="leave the cluster up until Ctrl-C")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
