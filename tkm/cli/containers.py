@@ -45,6 +45,8 @@ def _about_nearest(nearest: Nearest) -> str:
     )
     if not set(nearest.differences).isdisjoint(NEVER_IGNORED):
         return f"{found} Pods on different hardware never share what they compile."
+    if any(each.partition(":")[0] in ("image", "code") for each in nearest.differences):
+        return f"{found} Other code may need other kernels, so it compiles once and is then learned too."
     line = f"ignore: {json.dumps(nearest.differences)}"
     return (
         f"{found} If that cannot change what is compiled, add this line to the cache's spec.learn: `{line}`. "

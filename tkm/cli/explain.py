@@ -175,7 +175,9 @@ def _summarise_pod(pod: Pod) -> str:
             "It has no cache: the webhook did not answer when it was created, or the label was added later. "
             "Recreate the pod."
         )
-    return f"It does not request a cache: add the label {CACHE_LABEL} to its pod template."
+    return (
+        f"It does not request a cache: add the label {LEARN_LABEL} to its pod template, or {CACHE_LABEL} for an image."
+    )
 
 
 def _show_volumes(report: PodReport) -> None:
