@@ -7,7 +7,7 @@ from tkm.controllers.learning.decisions import HubState, LearningPolicy, learnin
 from tkm.controllers.learning.followers import Replica, release
 from tkm.controllers.learning.hub_volume import Claim, next_step
 from tkm.controllers.learning.node_access import access_of
-from tkm.controllers.learning.pods import Reader, Teacher
+from tkm.controllers.learning.pods import ReaderPod, TeacherPod
 from tkm.kube import ObjectMeta
 from tkm.pods.learning import default_delivery, hold_if_follower, warnings_for_teacher, workload_of
 
@@ -48,11 +48,11 @@ def test_a_node_keeps_its_rights_until_the_epoch_changes_or_the_trust_in_its_pod
         ]
         return access_of(before, [spec_of(of)], made)
 
-    first = rights(cache(), {}, (Teacher, "teacher", "ml-1"), (Teacher, "other", "ml-1"))
+    first = rights(cache(), {}, (TeacherPod, "teacher", "ml-1"), (TeacherPod, "other", "ml-1"))
     assert first == {"u": CacheAccess(teachers=("teacher",))} == rights(cache(), first)
-    assert rights(cache(), {}, (Reader, "teacher", "ml-1")) == {"u": CacheAccess()}
+    assert rights(cache(), {}, (ReaderPod, "teacher", "ml-1")) == {"u": CacheAccess()}
     assert rights(cache(serviceAccounts=["more"]), first) == {"u": CacheAccess()}
-    assert rights(cache(), {}, (Teacher, "teacher", "elsewhere")) == {}
+    assert rights(cache(), {}, (TeacherPod, "teacher", "elsewhere")) == {}
     assert rights(cache(epoch=1), first) == rights(cache(uid="new"), first) == {}
 
 

@@ -19,7 +19,7 @@ from tkm.agent.containers.tracker import Tracker
 from tkm.agent.csi import driver, rpc
 from tkm.agent.csi.registration import stay_registered
 from tkm.agent.fill.filler import Filler
-from tkm.agent.learning.exchanges import Exchanges
+from tkm.agent.learning.hub_syncs import HubSyncs
 from tkm.agent.learning.services import Services
 from tkm.agent.linux import enforces_selinux
 from tkm.agent.metrics import AgentMetrics
@@ -115,9 +115,9 @@ class Agent:
             self._monitor,
         )
         cache = self._delivery_cache
-        self._exchanges = Exchanges(services, cache.deliveries, lambda: cache.is_current, self._on_published)
+        self._hub_syncs = HubSyncs(services, cache.deliveries, lambda: cache.is_current, self._on_published)
         runtime = Runtime(settings.runtime_sockets, settings.kubelet_dir, lambda: self._monitor.opens)
-        self._volumes.observer = self._tracker = Tracker(services, pods, runtime, self._exchanges, cache.find)
+        self._volumes.observer = self._tracker = Tracker(services, pods, runtime, self._hub_syncs, cache.find)
         self._cleaner = Cleaner(store, capacity, cache, self._puller, self._volumes, self._current_trees)
         self._taint = StartupTaint(settings.node_name, config.agent.startup_taint)
 
@@ -136,7 +136,7 @@ class Agent:
             self._delivery_cache.load()
             self._csi.remove_leftovers()
             self._volumes.load()
-            self._exchanges.load()
+            self._hub_syncs.load()
             stack.push_async_callback(self._hub.close)
             await stack.enter_async_context(self._registries)
             stack.push_async_callback(self._cleaner.final_cleanup)
@@ -170,7 +170,7 @@ class Agent:
             )
 
     def _is_spooled(self, pod_uid: str) -> bool:
-        return self._exchanges.has_batches_of(pod_uid)
+        return self._hub_syncs.has_batches_of(pod_uid)
 
     def _on_published(self) -> None:
         self._wake_tracker()
@@ -202,7 +202,7 @@ class Agent:
 
     def _current_trees(self) -> set[str]:
         refs = (ref for delivery in self._delivery_cache.deliveries() for ref in self._refs_to_prefetch(delivery))
-        return {ref.key for ref in refs} | self._exchanges.held_trees()
+        return {ref.key for ref in refs} | self._hub_syncs.held_trees()
 
     def _mounted_layers(self) -> set[Path]:
         return self._volumes.layers()

@@ -29,7 +29,7 @@ TAG_CHECK_SECONDS = 30
 _log = Logger("tkm.hub")
 
 
-class Place(ABC):
+class ImagePlace(ABC):
     @abstractmethod
     async def open(self) -> Repository: ...
 
@@ -57,7 +57,7 @@ class Place(ABC):
             return None
 
 
-class InDirectory(Place):
+class InDirectory(ImagePlace):
     def __init__(self, root: Path) -> None:
         self.root = root
         self._verified: set[tuple[str, int, int]] = set()
@@ -123,7 +123,7 @@ class InDirectory(Place):
         await in_thread(remove_tree, self.root)
 
 
-class InRegistry(Place):
+class InRegistry(ImagePlace):
     """A registry frees a layer in its own time, once no manifest names it. So the hub deletes only manifests."""
 
     def __init__(self, open_repository: Callable[[], Awaitable[RegistryRepository]]) -> None:

@@ -16,7 +16,7 @@ from tkm.api.report import Nearest
 from tkm.caches.learnable import SNAPSHOT, denials_of
 from tkm.caches.origins import Origin
 from tkm.hub.compaction import Rewrite, current_entries
-from tkm.hub.places import Place
+from tkm.hub.places import ImagePlace
 from tkm.kube import Logger
 from tkm.learned import image, layers
 from tkm.learned.image import SegmentRecord
@@ -42,7 +42,7 @@ class Refusal(NamedTuple):
 
 
 class CacheStore:
-    def __init__(self, place: Place, scratch: Path) -> None:
+    def __init__(self, place: ImagePlace, scratch: Path) -> None:
         self.place, self.scratch = place, scratch
         self.records: dict[str, SegmentRecord] = {}
         """By their content."""

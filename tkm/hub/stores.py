@@ -11,7 +11,7 @@ from tkm._common.threads import in_thread
 from tkm.api.learning import LearningSpec
 from tkm.api.learning import TritonKernelCacheLearning as Learning
 from tkm.hub.migration import move_from_directory
-from tkm.hub.places import InDirectory, InRegistry, Place
+from tkm.hub.places import ImagePlace, InDirectory, InRegistry
 from tkm.hub.store import CacheStore
 from tkm.kube import Logger
 from tkm.learned.registry import LearningRegistry
@@ -26,7 +26,7 @@ class Stores:
         """This does blocking I/O."""
         self.root, self.registry = root, registry
         self.opened: dict[str, CacheStore] = {}
-        self._to_remove: dict[str, Place] = {}
+        self._to_remove: dict[str, ImagePlace] = {}
         self._lock = asyncio.Lock()
         remove_tree(root / "scratch")
         (root / "scratch").mkdir(parents=True)
@@ -44,7 +44,7 @@ class Stores:
                     self.opened[name] = store
         return self.opened[name]
 
-    def _place_of(self, name: str) -> Place:
+    def _place_of(self, name: str) -> ImagePlace:
         if self.registry:
             return InRegistry(partial(self.registry.open, name))
         return InDirectory(self.root / "caches" / name / "image")

@@ -27,7 +27,7 @@ class CodeUnreadable(TkmError):
 
 
 @dataclass
-class Contents:
+class HashedFiles:
     factors: dict[str, str] = field(default_factory=dict)
     files: dict[tuple[Path, str], tuple[int, int]] = field(default_factory=dict)
     """The size and time of each file that was hashed."""
@@ -42,7 +42,7 @@ class Contents:
         return None
 
 
-def read_contents(container: Mapping[str, Any], mounts: Sequence[Mount], with_code: bool) -> Contents:
+def read_contents(container: Mapping[str, Any], mounts: Sequence[Mount], with_code: bool) -> HashedFiles:
     """Returns the factor `code`, and one for each mounted ConfigMap."""
     reader, code = _Reader(mounts), dict[str, str]()
     for mount in (each for each in mounts if each.is_config_map):
@@ -60,7 +60,7 @@ class _Reader:
     def __init__(self, mounts: Sequence[Mount]) -> None:
         self._mounts, self._read = mounts, set[CodeRoot]()
         self._names_left, self._bytes_left = MOST_NAMES, MOST_BYTES
-        self.contents = Contents()
+        self.contents = HashedFiles()
 
     def hash_below(self, start: CodeRoot, suffixes: tuple[str, ...]) -> dict[str, str]:
         """Returns the hash of each file that has one of the suffixes, by its path in the container."""

@@ -11,7 +11,7 @@ from tkm._common.text import printable
 from tkm._common.threads import in_thread
 from tkm._common.waiting import cancel_all, woken_by
 from tkm.agent.containers.baked import link_baked
-from tkm.agent.containers.code import CodeUnreadable, Contents
+from tkm.agent.containers.code import CodeUnreadable, HashedFiles
 from tkm.agent.containers.description import Actual
 from tkm.agent.containers.gpu_count import gpus_of
 from tkm.agent.containers.healing import Healing
@@ -105,7 +105,7 @@ class CacheContainer:
                     pause = await self._step()
                     await self._healing.save()
                 self._report()
-            if self._delivering.is_prepared or self.member.exchange is None or self.member.enrolment.is_cold:
+            if self._delivering.is_prepared or self.member.hub_sync is None or self.member.enrolment.is_cold:
                 self.is_prepared.set()
             await woken_by(self.changed, within=min(max(pause, 0.01), _LONGEST_PAUSE))
 
@@ -123,14 +123,14 @@ class CacheContainer:
             pause = await self._between_runs()
         elif (status := member.pod.status.containers.get(member.name)) and status.restart_count == life.run.attempt:
             life.proof.note_running(status.ready, status.started, time.time())
-        if member.exchange and not member.enrolment.is_cold and not (life and life.problem):
+        if member.hub_sync and not member.enrolment.is_cold and not (life and life.problem):
             moment = Moment(member.expected, life.identity if life else None, bool(life and life.proof.has_run_well))
-            pause = min(pause, await self._delivering.step(member.exchange, moment))
+            pause = min(pause, await self._delivering.step(member.hub_sync, moment))
         return min(pause, await self._while_running(life)) if life else pause
 
     async def _between_runs(self) -> float:
         """People often repair the code on a volume while its container waits to be restarted."""
-        contents = self._life.actual.contents if self._life and self._life.actual else Contents()
+        contents = self._life.actual.contents if self._life and self._life.actual else HashedFiles()
         has_other_code = bool(contents.files and await in_thread(contents.changed_since, float("inf")))
         await self._healing.before_run(has_other_code)
         if has_other_code:
@@ -199,7 +199,7 @@ class CacheContainer:
             life.has_links, process = True, member.services.host_root / f"proc/{life.run.pid}"
             for place in member.places:
                 await in_thread(link_baked, process, place.tree, place.view, place.under, place.since_ns)
-        if member.exchange and life.identity:
+        if member.hub_sync and life.identity:
             pause = min(pause, self._keep_from_expiring(life, life.identity))
         if teaching := self._teaching_of(life):
             # The report that a container has run well must also tell of all that it has yet to publish.
@@ -209,18 +209,18 @@ class CacheContainer:
         return pause
 
     def _keep_from_expiring(self, life: _Life, identity: Identity) -> float:
-        if (exchange := self.member.exchange) and (now := time.monotonic()) >= life.note_use_at:
+        if (hub_sync := self.member.hub_sync) and (now := time.monotonic()) >= life.note_use_at:
             images = {self._delivering.receiving.cache_image_of(place) for place in self.member.places}
-            exchange.note_environments({identity.environment(scope, image) for scope in SCOPES for image in images})
-            life.note_use_at = now + min((exchange.learned.expire_seconds or float("inf")) / 4, _LONGEST_PAUSE)
+            hub_sync.note_environments({identity.environment(scope, image) for scope in SCOPES for image in images})
+            life.note_use_at = now + min((hub_sync.learned.expire_seconds or float("inf")) / 4, _LONGEST_PAUSE)
         return life.note_use_at - time.monotonic()
 
     def _teaching_of(self, life: _Life) -> TeachingRun | None:
         member = self.member
-        if not (member.teaches and member.exchange and life.actual):
+        if not (member.teaches and member.hub_sync and life.actual):
             self._not_learned, life.teaching = life.teaching.not_learned if life.teaching else self._not_learned, None
-        elif life.teaching is None or life.teaching.exchange is not member.exchange:
-            life.teaching = TeachingRun(member, member.exchange, self._delivering.receiving, life.run, life.actual)
+        elif life.teaching is None or life.teaching.hub_sync is not member.hub_sync:
+            life.teaching = TeachingRun(member, member.hub_sync, self._delivering.receiving, life.run, life.actual)
         return life.teaching
 
     async def _spool_proved(self, life: _Life) -> None:
@@ -236,7 +236,7 @@ class CacheContainer:
         teaching = life and life.teaching
         why_cold = "it is on a cold trial" if member.enrolment.is_cold else self._delivering.why_cold
         why_cold = (life and life.problem) or why_cold
-        batches = list(member.exchange.spool.batches.values()) if member.exchange else ()
+        batches = list(member.hub_sync.spool.batches.values()) if member.hub_sync else ()
         problems = self._delivering.receiving.problems.values()
         report = ContainerReport(
             name=member.name,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from tkm.agent.containers.code import CodeUnreadable, Contents, read_contents
+from tkm.agent.containers.code import CodeUnreadable, HashedFiles, read_contents
 from tkm.agent.containers.mounts import PodVolumes
 from tkm.agent.containers.runs import Run
 from tkm.agent.learning.identity import Identity, hardware_factors
@@ -28,7 +28,7 @@ _threads = ThreadPoolExecutor(4, thread_name_prefix="code")
 
 class Actual(NamedTuple):
     identity: Identity
-    contents: Contents
+    contents: HashedFiles
 
 
 @dataclass(frozen=True)
@@ -70,12 +70,12 @@ class Description:
 
     async def actual(self, services: Services, run: Run, ignore: Collection[str], reads_code: bool) -> Actual:
         """Raises CodeUnreadable if the container's code cannot be compared with that of others."""
-        contents = Contents()
+        contents = HashedFiles()
         if reads_code:
             pod_dir = services.kubelet_dir / "pods" / self.pod.metadata.uid
             volumes = PodVolumes(services.host_root, pod_dir, self.pod.spec, run.host_paths)
 
-            def read() -> Contents:
+            def read() -> HashedFiles:
                 mounts = list(volumes.mounts_of(self.container, but_for=self.pod.cache_volumes))
                 return read_contents(self.container, mounts, with_code="code" not in ignore)
 

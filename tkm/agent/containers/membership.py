@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tkm.agent.containers.description import Description
 from tkm.agent.containers.gpu_count import gpus_implied_by
-from tkm.agent.learning.exchange import Exchange
+from tkm.agent.learning.hub_sync import HubSync
 from tkm.agent.learning.places import places_in
 from tkm.agent.learning.services import Services
 from tkm.agent.volumes.record import Enrolment, Volume
@@ -21,7 +21,7 @@ class Membership:
     ) -> None:
         self.services, self.description, self.volume_ids = services, description, volume_ids
         self.pod, self.delivery = description.pod, delivery
-        self.exchange: Exchange | None = None
+        self.hub_sync: HubSync | None = None
         """Like the pod and the Delivery, this is replaced when it changes. It is None if the cache does not learn."""
         self.name: str = description.container["name"]
         self.id = f"{self.pod.metadata.uid}/{self.name}"

@@ -7,7 +7,7 @@ from tkm._common.threads import in_thread
 from tkm.agent.containers.description import Actual
 from tkm.agent.containers.membership import Membership
 from tkm.agent.containers.runs import Run
-from tkm.agent.learning.exchange import Exchange
+from tkm.agent.learning.hub_sync import HubSync
 from tkm.agent.learning.identity import target_of
 from tkm.agent.learning.places import Place
 from tkm.agent.learning.receiving import Receiving
@@ -26,9 +26,9 @@ _LAST_LOOKS = 10
 class TeachingRun:
     """What one run of a container teaches."""
 
-    def __init__(self, member: Membership, exchange: Exchange, receiving: Receiving, run: Run, actual: Actual) -> None:
-        self._member, self.exchange, self._receiving, self._run, self._actual = member, exchange, receiving, run, actual
-        self._teaching = Teaching(exchange.spool, member.places, member.services.metrics)
+    def __init__(self, member: Membership, hub_sync: HubSync, receiving: Receiving, run: Run, actual: Actual) -> None:
+        self._member, self.hub_sync, self._receiving, self._run, self._actual = member, hub_sync, receiving, run, actual
+        self._teaching = Teaching(hub_sync.spool, member.places, member.services.metrics)
         self._look_at = 0.0
 
     @property
@@ -61,7 +61,7 @@ class TeachingRun:
                 return
 
     async def _collect(self, has_ended: bool) -> bool:
-        volumes, max_bytes = self._member.volumes, self.exchange.learned.max_bytes or MAX_ENTRY_BYTES
+        volumes, max_bytes = self._member.volumes, self.hub_sync.learned.max_bytes or MAX_ENTRY_BYTES
 
         def is_there() -> bool:
             return not any(each.is_empty_dir and ready_since_ns(each.target) is None for each in volumes)
@@ -85,7 +85,7 @@ class TeachingRun:
         )
         lesson = Lesson(teacher, self._destinations(), dict(self._receiving.given), set_aside_until)
         await in_thread(self._teaching.spool_proved, until, lesson)
-        self.exchange.changed.set()
+        self.hub_sync.changed.set()
 
     async def drop_unproved(self, why: str) -> None:
         await in_thread(self._teaching.drop_unproved, why)

@@ -10,7 +10,7 @@ from tkm.agent.containers.container import CacheContainer
 from tkm.agent.containers.description import Description
 from tkm.agent.containers.membership import Membership
 from tkm.agent.containers.runs import Runtime
-from tkm.agent.learning.exchanges import Exchanges
+from tkm.agent.learning.hub_syncs import HubSyncs
 from tkm.agent.learning.services import Services
 from tkm.agent.pod import NodePod
 from tkm.agent.volumes.empty_dirs import volume_name
@@ -28,10 +28,10 @@ class Tracker:
         services: Services,
         pods: Informer[NodePod],
         runtime: Runtime,
-        exchanges: Exchanges,
+        hub_syncs: HubSyncs,
         find: Callable[[str, str], Delivery | None],
     ) -> None:
-        self._services, self._runtime, self._exchanges, self._find = services, runtime, exchanges, find
+        self._services, self._runtime, self._hub_syncs, self._find = services, runtime, hub_syncs, find
         self._pods: dict[str, NodePod] = {}
         """By UID. A deleted pod stays until its volumes are gone, since it may still have something to teach."""
         self._deleted: set[str] = set()
@@ -49,12 +49,12 @@ class Tracker:
         try:
             while True:
                 self.changed.clear()
-                await self._exchanges.follow_deliveries()
+                await self._hub_syncs.follow_deliveries()
                 self._update()
                 await self.changed.wait()
         finally:
             await asyncio.gather(*(self._stop(each, is_final=False) for each in set(self._containers.values())))
-            await self._exchanges.stop()
+            await self._hub_syncs.stop()
 
     async def published(self, volume_id: str, wait: float) -> None:
         self._released.discard(volume_id)
@@ -121,7 +121,7 @@ class Tracker:
             delivery = self._find(member.description.cache_name, member.pod.metadata.namespace or "")
             is_same = delivery is not None and delivery.spec.cache.uid == member.enrolment.cache_uid
             member.delivery = delivery if delivery and is_same else member.delivery
-            member.exchange = self._exchanges.of(member.delivery) if is_same else None
+            member.hub_sync = self._hub_syncs.of(member.delivery) if is_same else None
             container.changed.set()
 
     def _start_containers(self, pod: NodePod, volumes: dict[str, Volume]) -> None:
@@ -142,8 +142,8 @@ class Tracker:
                 self._containers |= dict.fromkeys(member.volume_ids, CacheContainer(member, self._runtime))
 
     def _note_hits(self, volume: Volume, keys: list[str]) -> None:
-        if (container := self._containers.get(volume.volume_id)) and container.member.exchange:
-            container.member.exchange.note_hits(keys)
+        if (container := self._containers.get(volume.volume_id)) and container.member.hub_sync:
+            container.member.hub_sync.note_hits(keys)
 
 
 def _belongs(volume: Volume, delivery: Delivery) -> bool:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from tkm._common.files import open_beneath, read_small, write_all
 from tkm._common.text import printable
-from tkm.agent.learning.places import MOST_LISTED, Listing, Place
+from tkm.agent.learning.places import MOST_LISTED, ListedFiles, Place
 from tkm.api.hub import MAX_ENTRY_BYTES, MAX_FILES_PER_ENTRY
 from tkm.caches.learnable import SNAPSHOT, Scope, damage_in_entry, kind_of_part
 from tkm.caches.relocate import usual_location
@@ -37,7 +37,7 @@ _LOCK_QUERY = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 _Files = Mapping[str, os.stat_result]
 
 
-class Entry(NamedTuple):
+class CopiedEntry(NamedTuple):
     """A checked copy of an entry."""
 
     key: str
@@ -49,7 +49,7 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Opened:
+class OpenedEntry:
     """A finished entry. Those of its files that are open can be read after the kubelet has removed the volume."""
 
     key: str
@@ -86,7 +86,7 @@ class Collector:
             self._seen.pop(key, None)
             self._settled.pop(key, None)
 
-    def open_finished(self, has_ended: bool, max_bytes: int, postponed: Collection[str] = ()) -> list[Opened]:
+    def open_finished(self, has_ended: bool, max_bytes: int, postponed: Collection[str] = ()) -> list[OpenedEntry]:
         """Opens the entries that the pod has finished since the last call. The caller must close them."""
         most_handles = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _SHARE_OF_HANDLES
         layout, now, directories = self.place.layout, time.time(), dict[str, int]()
@@ -104,7 +104,7 @@ class Collector:
         last_write = dict[Scope, float]()
         for key, files in written.files.items():
             last_write[scopes[key]] = max(last_write.get(scopes[key], 0), _changed_at(files))
-        opened, unfinished, count = list[Opened](), dict[str, str](), 0
+        opened, unfinished, count = list[OpenedEntry](), dict[str, str](), 0
         self._seen = {key: each for key, each in self._seen.items() if key in written.files or key in directories}
         self._settled = {key: each for key, each in self._settled.items() if key in directories}
         for key, files in written.files.items():
@@ -126,14 +126,14 @@ class Collector:
                 self._seen[key] = signature
                 self._refuse(key, excess, is_fault=True)
             else:
-                opened.append(entry := Opened(key, scopes[key], signature, _changed_at(files), settled_at, whole))
+                opened.append(entry := OpenedEntry(key, scopes[key], signature, _changed_at(files), settled_at, whole))
                 if (count := count + len(whole)) <= most_handles:
                     with contextlib.suppress(OSError):  # Whatever is not open by then is opened when it is copied.
                         entry.handles.update(self._handles_of(whole))
         self._note_unfinished(unfinished, has_ended and count < _FILES_AT_ONCE)
         return opened
 
-    def copy(self, opened: Opened, destination: Path) -> Entry | None:
+    def copy(self, opened: OpenedEntry, destination: Path) -> CopiedEntry | None:
         """Returns None if the entry is damaged, or has changed since it was listed."""
         kind, paths = kind_of_part(self.place.tree, opened.scope), sorted(opened.statuses)
         if (hashes := self._copy_files(opened, str(destination))) is None:
@@ -151,9 +151,9 @@ class Collector:
             content = kind.rewrite(path, original, usual_location(self.place.tree), paths)
             hashes[path], size = _write(file, [content], opened.statuses[path]), size + len(content) - len(original)
         version = hashlib.sha256(b"".join(path.encode() + hashes[path] for path in paths)).hexdigest()[:16]
-        return Entry(opened.key, opened.scope, paths, size, version, opened.written_at)
+        return CopiedEntry(opened.key, opened.scope, paths, size, version, opened.written_at)
 
-    def _copy_files(self, opened: Opened, destination: str) -> dict[str, bytes] | None:
+    def _copy_files(self, opened: OpenedEntry, destination: str) -> dict[str, bytes] | None:
         """Returns the hash of each file, or None if the pod has changed one meanwhile."""
         hashes, others = {}, [path for path in opened.statuses if path not in opened.handles]
 
@@ -182,7 +182,7 @@ class Collector:
             return None
         return hashes
 
-    def _files_of(self, key: str, written: Listing) -> _Files:
+    def _files_of(self, key: str, written: ListedFiles) -> _Files:
         """Returns all of an entry's files, including those that the pod was given and has not changed."""
         files = written.files[key]
         if key in files or (self.place.writes == self.place.view and key not in written.partly_given):
@@ -199,7 +199,7 @@ class Collector:
             finally:
                 os.close(parent)
 
-    def _held_lock(self, written: Listing, quiet_seconds: float) -> str | None:
+    def _held_lock(self, written: ListedFiles, quiet_seconds: float) -> str | None:
         """PyTorch's and AITER's locks are held while they exist, unless a killed build has left them behind."""
         for path, status in written.locks.items():
             directory, _, name = path.rpartition("/")

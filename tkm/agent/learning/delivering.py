@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tkm._common.errors import TkmError
 from tkm._common.threads import in_thread
-from tkm.agent.learning.exchange import Exchange
+from tkm.agent.learning.hub_sync import HubSync
 from tkm.agent.learning.identity import Identity
 from tkm.agent.learning.places import Place
 from tkm.agent.learning.receiving import Part, Receiving, Wanted
@@ -78,9 +78,9 @@ class Delivering:
             return f"it began to write to {trees} before the node had the learned entries"
         return None
 
-    async def step(self, exchange: Exchange, moment: Moment) -> float:
+    async def step(self, hub_sync: HubSync, moment: Moment) -> float:
         """Returns the seconds until the next step, if nothing changes."""
-        receiving, delivery = self.receiving, exchange.delivery
+        receiving, delivery = self.receiving, hub_sync.delivery
         everything = receiving.wanted(delivery, moment.expected, moment.actual)
         wanted = {part: some for part, some in self._as_agreed(everything).items() if self._is_open(part, moment)}
         if self._has_revealed:  # Such as what the container has itself taught, which is not worth a copy.
@@ -89,21 +89,21 @@ class Delivering:
             )
             wanted = {part: some for part, some in wanted.items() if self._is_open(part, moment)}
         self._older = {part for part, some in everything.items() if some[-1].learned_at * 1e9 < part.place.since_ns}
-        await receiving.stage(delivery, wanted, exchange.learned.deny)
+        await receiving.stage(delivery, wanted, hub_sync.learned.deny)
         self.is_prepared = all(part in receiving.problems or receiving.is_ready(part, wanted[part]) for part in wanted)
         if moment.actual:
             await self._reveal([part for part in receiving.staged if part.scope not in WORKLOAD_SCOPES])
         pause = _RETRY_SECONDS if receiving.problems else _NEVER
         if self._vote and not self._agreement:
-            pause = min(pause, await self._ask_gang(exchange, self._vote, _of_workload(wanted)))
+            pause = min(pause, await self._ask_gang(hub_sync, self._vote, _of_workload(wanted)))
         if moment.actual:
             if not self._vote or (self._agreement and self._agreement.is_warm):
                 staged = [part for part in receiving.staged if part.scope in WORKLOAD_SCOPES]
                 await self._note_missed(staged, moment)
                 await self._reveal([part for part in staged if part not in self._missed])
             self._has_revealed = True
-            if exchange.learned.segments and not (self._has_compared or _of_workload(everything)):
-                pause = min(pause, await self._compare(exchange, moment.actual))
+            if hub_sync.learned.segments and not (self._has_compared or _of_workload(everything)):
+                pause = min(pause, await self._compare(hub_sync, moment.actual))
         return pause
 
     def _is_open(self, part: Part, moment: Moment) -> bool:
@@ -139,7 +139,7 @@ class Delivering:
         if closing := {part for part in parts if not self._may_add_to(part, moment.has_run_well)}:
             self._missed |= closing & await in_thread(_written_parts, {part.place for part in closing})
 
-    async def _ask_gang(self, exchange: Exchange, vote: Vote, wanted: Wanted) -> float:
+    async def _ask_gang(self, hub_sync: HubSync, vote: Vote, wanted: Wanted) -> float:
         receiving, state = self.receiving, None
         if all(receiving.is_ready(part, segments) for part, segments in wanted.items()):
             state = hashed(sorted(each.digest for segments in wanted.values() for each in segments)) if wanted else ""
@@ -150,19 +150,19 @@ class Delivering:
         vote, is_warm = vote.model_copy(update={"state": state, "is_too_late": is_too_late}), None
         with contextlib.suppress(TkmError, TimeoutError):
             async with asyncio.timeout(_HUB_SECONDS):
-                is_warm = (await self._services.hub.vote(exchange.delivery, vote)).is_warm
+                is_warm = (await self._services.hub.vote(hub_sync.delivery, vote)).is_warm
         self._why_waiting = (_TOO_LATE if is_too_late else _WAITING) if is_warm is None and wanted else None
         if is_warm is None:
             return _RETRY_SECONDS if is_too_late else VOTE_SECONDS
-        newest = max((each.learned_at for each in exchange.learned.segments), default=0)
+        newest = max((each.learned_at for each in hub_sync.learned.segments), default=0)
         self._agreement = _Agreement(is_warm, wanted, newest)
         return 0
 
-    async def _compare(self, exchange: Exchange, actual: Identity) -> float:
-        asked = Comparison(epoch=exchange.learned.epoch, factors=actual.factors)
+    async def _compare(self, hub_sync: HubSync, actual: Identity) -> float:
+        asked = Comparison(epoch=hub_sync.learned.epoch, factors=actual.factors)
         with contextlib.suppress(TkmError, TimeoutError):
             async with asyncio.timeout(_HUB_SECONDS):
-                nearest = (await self._services.hub.compare(exchange.delivery, asked)).nearest
+                nearest = (await self._services.hub.compare(hub_sync.delivery, asked)).nearest
             self.nearest, self._has_compared = nearest if nearest and nearest.differences else None, True
         return _NEVER if self._has_compared else 10 * _RETRY_SECONDS
 

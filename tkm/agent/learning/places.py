@@ -20,7 +20,7 @@ MOST_LISTED, _MAX_DEPTH, _MAX_PATH = 500_000, 48, 1000
 
 
 @dataclass
-class Listing:
+class ListedFiles:
     files: dict[str, dict[str, os.stat_result]] = field(default_factory=lambda: defaultdict(dict))
     """By the key of their entry, and then by their path in the tree."""
     partly_given: set[str] = field(default_factory=set)
@@ -59,14 +59,14 @@ class Place:
     def is_by_pod(self, status: os.stat_result) -> bool:
         return status.st_mtime_ns > self.since_ns and status.st_mtime_ns not in self.kept_times
 
-    def written(self, is_settled: Callable[[str, os.stat_result], bool] = lambda *_: False) -> Listing:
+    def written(self, is_settled: Callable[[str, os.stat_result], bool] = lambda *_: False) -> ListedFiles:
         """Lists what the pod wrote. It does not look into a directory for which `is_settled` returns True."""
         return self._list(self.writes, "", self.is_by_pod, is_settled)
 
     def written_scopes(self) -> set[Scope]:
         return {self.layout.scope_of(key, files) for key, files in self.written().files.items()}
 
-    def all_below(self, directory: str) -> Listing:
+    def all_below(self, directory: str) -> ListedFiles:
         return self._list(self.view, directory, lambda _: True, lambda *_: False)
 
     def _list(
@@ -75,9 +75,9 @@ class Place:
         top: str,
         is_wanted: Callable[[os.stat_result], bool],
         is_settled: Callable[[str, os.stat_result], bool],
-    ) -> Listing:
+    ) -> ListedFiles:
         """The pod can swap files at any moment, and the agent is root. So this follows no link, and has limits."""
-        found, pending, left = Listing(), [top], MOST_LISTED
+        found, pending, left = ListedFiles(), [top], MOST_LISTED
         while pending:
             for path, status in self._children(root, pending.pop()):
                 if (left := left - 1) < 0:

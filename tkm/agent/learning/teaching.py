@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tkm._common.files import remove_tree
 from tkm._common.text import printable
-from tkm.agent.learning.collector import Collector, Entry, Opened
+from tkm.agent.learning.collector import Collector, CopiedEntry, OpenedEntry
 from tkm.agent.learning.places import Place
 from tkm.agent.learning.spool import Spool, Spooled, Teacher
 from tkm.agent.metrics import AgentMetrics
@@ -38,14 +38,14 @@ class _Unproved:
     place: Place
     root: Path
     build_times: Mapping[str, list[Interval]]
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, CopiedEntry] = field(default_factory=dict)
 
 
 def _named(collector: Collector, key: str) -> NotLearned:
     return NotLearned(tree=collector.place.tree, entry=printable(key, 300), reason=collector.not_learned[key])
 
 
-def _build_times(place: Place, entry: Opened) -> list[Interval]:
+def _build_times(place: Place, entry: OpenedEntry) -> list[Interval]:
     """Looks into the pod's volume, because a library's source may be another entry, which was copied earlier."""
     if any(is_group(os.path.basename(path)) for path in entry.statuses):
         return []
@@ -99,7 +99,7 @@ class Teaching:
         All are opened before any is copied, since the kubelet removes an emptyDir within a second of its pod's end.
         """
         with contextlib.ExitStack() as stack:
-            opened = dict[Place, list[Opened]]()
+            opened = dict[Place, list[OpenedEntry]]()
             for place, collector in self._collectors.items():
                 held = (
                     () if has_ended else {key for each in self._unproved if each.place is place for key in each.entries}
@@ -154,7 +154,7 @@ class Teaching:
             self._collectors[copies.place].forget(copies.entries, why)
             remove_tree(copies.root)
 
-    def _origin_of(self, entry: Entry, copies: _Unproved, lesson: Lesson, based_on: float) -> Origin:
+    def _origin_of(self, entry: CopiedEntry, copies: _Unproved, lesson: Lesson, based_on: float) -> Origin:
         files, kind = [f"{copies.root}/{path}" for path in entry.files], copies.place.layout.kind
         groups = [name.removeprefix("__grp__") for name in map(os.path.basename, files) if is_group(name)]
         if groups and not is_part_of_a_graph(groups[0]) and (interval := interval_of(files)):

@@ -11,7 +11,7 @@ from tkm.api.names import FOLLOWER_GATE, LEARN_LABEL, WORKLOAD_ANNOTATION, deliv
 from tkm.controllers.cache.usage import PartialReport
 from tkm.controllers.learning.decisions import LearningPolicy, learning_spec
 from tkm.controllers.learning.followers import Release, Replica, release
-from tkm.controllers.learning.pods import MOVED, TEACHERS, Teacher, scope_of
+from tkm.controllers.learning.pods import MOVED, TEACHERS, TeacherPod, scope_of
 from tkm.informers import Cache
 from tkm.kube import Key, NotFound, ObjectMeta
 from tkm.pods.learning import hold_seconds
@@ -79,7 +79,7 @@ class LearningReconciler:
         return release(replicas, timeout, warmed)
 
 
-def _has_published(pod: Teacher, cluster: Cache) -> bool:
+def _has_published(pod: TeacherPod, cluster: Cache) -> bool:
     """A pod that is Ready before it has compiled or loaded anything has not taught yet."""
     report = cluster.get(PartialReport, pod.metadata.uid, namespace=pod.metadata.namespace)
     volumes = [volume for volume in (report.status.volumes if report else ()) if volume.teaches]
@@ -88,14 +88,14 @@ def _has_published(pod: Teacher, cluster: Cache) -> bool:
 
 
 async def _remove_gates(cache: Key, released: Release, ctx: Context) -> None:
-    for pod in filter(None, (ctx.cache.get(Teacher, name, namespace=cache.namespace) for name in released.pods)):
+    for pod in filter(None, (ctx.cache.get(TeacherPod, name, namespace=cache.namespace) for name in released.pods)):
         others = [gate.to_json() for gate in pod.spec.scheduling_gates if gate.name != FOLLOWER_GATE]
         with contextlib.suppress(NotFound):
             await ctx.client.patch(pod, {"spec": {"schedulingGates": others}}, if_unchanged=bool(others))
 
 
 def learning_controller(policy: LearningPolicy) -> Controller[Any]:
-    def cache_of(pod: Teacher, cluster: Cache) -> list[Key]:
+    def cache_of(pod: TeacherPod, cluster: Cache) -> list[Key]:
         cache = (
             cluster.get(TritonKernelCache, pod.cache.name, namespace=pod.metadata.namespace) if pod.cache.name else None
         )
@@ -113,7 +113,7 @@ def learning_controller(policy: LearningPolicy) -> Controller[Any]:
             when=generation_changed,
         )
         .watches(Learning, lambda learning, _: [learning.spec.cache.key], when=generation_changed)
-        .watches(Teacher, cache_of, scope=scope_of(LEARN_LABEL), when=MOVED, delay=_BATCH_SECONDS)
+        .watches(TeacherPod, cache_of, scope=scope_of(LEARN_LABEL), when=MOVED, delay=_BATCH_SECONDS)
         .reads(PartialReport)
         .indexes(TEACHERS)
     )

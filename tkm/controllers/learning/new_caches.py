@@ -7,7 +7,7 @@ from tkm.api.cache import CacheSpec, LearnSpec, TritonKernelCache, TritonKernelC
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
 from tkm.api.names import CREATED_ANNOTATION, LEARN_LABEL, delivery_name
 from tkm.controllers.learning.decisions import LearningPolicy
-from tkm.controllers.learning.pods import MOVED, Teacher, scope_of
+from tkm.controllers.learning.pods import MOVED, TeacherPod, scope_of
 from tkm.informers import Cache
 from tkm.kube import AlreadyExists, Forbidden, Invalid, Key, ObjectMeta
 from tkm.runtime import Context, Controller
@@ -16,7 +16,7 @@ from tkm.runtime import Context, Controller
 def cache_creating_controller(policy: LearningPolicy) -> Controller[Any]:
     """Acts when a pod appears, so a cache that someone deletes stays deleted until the next pod."""
 
-    async def reconcile(pod: Teacher, ctx: Context) -> None:
+    async def reconcile(pod: TeacherPod, ctx: Context) -> None:
         name, namespace = pod.cache.name, pod.metadata.namespace or ""
         if not name or pod.metadata.deletion_timestamp or _has_cache(name, namespace, ctx.cache):
             return None
@@ -32,7 +32,7 @@ def cache_creating_controller(policy: LearningPolicy) -> Controller[Any]:
         return None
 
     return (
-        Controller(Teacher, reconcile, name="tkm-learning-pod", scope=scope_of(LEARN_LABEL), when=MOVED)
+        Controller(TeacherPod, reconcile, name="tkm-learning-pod", scope=scope_of(LEARN_LABEL), when=MOVED)
         .reads(TritonKernelCache)
         .reads(TritonKernelCacheCluster)
         .reads(Delivery)

@@ -9,12 +9,12 @@ from tkm.api.learning import TritonKernelCacheLearning as Learning
 from tkm.api.names import CACHE_LABEL, LEARN_LABEL, delivery_name
 from tkm.api.node_access import CacheAccess, NodeAccessSpec
 from tkm.api.node_access import TritonKernelCacheNodeAccess as NodeAccess
-from tkm.controllers.learning.pods import MOVED, READERS, TEACHERS, LabelledPod, Reader, Teacher, scope_of
+from tkm.controllers.learning.pods import MOVED, READERS, TEACHERS, LabelledPod, ReaderPod, TeacherPod, scope_of
 from tkm.informers import Cache, Index
 from tkm.kube import Key, ObjectMeta
 from tkm.runtime import Context, Controller, Predicate, changed, generation_changed
 
-_TEACHERS_ON, _READERS_ON = (Index(kind, lambda pod: [pod.spec.node_name]) for kind in (Teacher, Reader))
+_TEACHERS_ON, _READERS_ON = (Index(kind, lambda pod: [pod.spec.node_name]) for kind in (TeacherPod, ReaderPod))
 _BY_UID = Index(Learning, lambda learning: [learning.spec.cache.uid])
 
 
@@ -26,7 +26,7 @@ def access_of(
     for spec in learnings:
         earlier = kept if (kept := before.get(spec.cache.uid)) and kept.epoch == spec.epoch else None
         if (own := [pod for pod in pods if pod.cache == spec.cache.key]) or earlier:
-            accounts = {pod.spec.service_account_name for pod in own if isinstance(pod, Teacher)}
+            accounts = {pod.spec.service_account_name for pod in own if isinstance(pod, TeacherPod)}
             teachers = accounts.union(earlier.teachers if earlier else ()).intersection(spec.service_accounts)
             rights[spec.cache.uid] = CacheAccess(epoch=spec.epoch, teachers=tuple(sorted(teachers)))
     return rights
@@ -61,8 +61,8 @@ def node_access_controller() -> Controller[Any]:
     return (
         Controller(Node, _reconcile, name="tkm-learning-node", gone=_gone, workers=4, when=is_new)
         .watches(NodeAccess, lambda access, _: [access.key], when=generation_changed)
-        .watches(Teacher, _node_of, scope=scope_of(LEARN_LABEL), when=MOVED)
-        .watches(Reader, _node_of, scope=scope_of(CACHE_LABEL), when=MOVED)
+        .watches(TeacherPod, _node_of, scope=scope_of(LEARN_LABEL), when=MOVED)
+        .watches(ReaderPod, _node_of, scope=scope_of(CACHE_LABEL), when=MOVED)
         .watches(Learning, _nodes_of_pods, when=generation_changed)
         .indexes(_TEACHERS_ON)
         .indexes(_READERS_ON)

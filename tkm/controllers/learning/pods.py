@@ -46,7 +46,7 @@ class _Status(Model):
     conditions: tuple[_Condition, ...] = ()
 
 
-class Teacher(LabelledPod):
+class TeacherPod(LabelledPod):
     label = LEARN_LABEL
     spec: _TeacherSpec = _TeacherSpec()
     status: _Status = _Status()
@@ -64,7 +64,7 @@ class Teacher(LabelledPod):
         return bool(self.metadata.deletion_timestamp) or self.status.phase in ("Succeeded", "Failed")
 
 
-class Reader(LabelledPod):
+class ReaderPod(LabelledPod):
     label = CACHE_LABEL
 
 
@@ -73,5 +73,5 @@ def scope_of(label: str) -> Scope:
     return Scope(labels=selector, transform=LabelledPod.trimmed)
 
 
-TEACHERS, READERS = Index(Teacher, lambda pod: [pod.cache]), Index(Reader, lambda pod: [pod.cache])
+TEACHERS, READERS = Index(TeacherPod, lambda pod: [pod.cache]), Index(ReaderPod, lambda pod: [pod.cache])
 MOVED: Predicate[LabelledPod] = changed(lambda pod: (pod.metadata.uid, pod.cache, pod.spec.node_name))

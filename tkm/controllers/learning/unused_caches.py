@@ -6,7 +6,7 @@ from typing import Any
 
 from tkm.api.cache import TritonKernelCache
 from tkm.api.names import CACHE_LABEL, CREATED_ANNOTATION, LEARN_LABEL
-from tkm.controllers.learning.pods import MOVED, READERS, TEACHERS, LabelledPod, Reader, Teacher, scope_of
+from tkm.controllers.learning.pods import MOVED, READERS, TEACHERS, LabelledPod, ReaderPod, TeacherPod, scope_of
 from tkm.informers import Cache
 from tkm.kube import Conflict, Key
 from tkm.runtime import Context, Controller, Requeue
@@ -41,8 +41,8 @@ def unused_cache_controller(after_seconds: float) -> Controller[Any]:
 
     return (
         Controller(TritonKernelCache, reconcile, name="tkm-unused-cache", gone=forget)
-        .watches(Teacher, cache_of, scope=scope_of(LEARN_LABEL), when=MOVED, delay=0.1)
-        .watches(Reader, cache_of, scope=scope_of(CACHE_LABEL), when=MOVED, delay=0.1)
+        .watches(TeacherPod, cache_of, scope=scope_of(LEARN_LABEL), when=MOVED, delay=0.1)
+        .watches(ReaderPod, cache_of, scope=scope_of(CACHE_LABEL), when=MOVED, delay=0.1)
         .indexes(TEACHERS)
         .indexes(READERS)
     )

@@ -1,4 +1,4 @@
-"""Exchanges one cache's entries with the hub: it uploads the spool's batches, and prefetches the segments.
+"""Keeps one cache in step with the hub: it uploads the spool's batches, and prefetches the segments.
 
 A batch is kept until the node holds a segment with its entries, and a segment is kept until its successor has arrived.
 So the node can always give a hub that comes back empty all that it had.
@@ -37,7 +37,7 @@ _NEVER = float("inf")
 _log = Logger("tkm.agent")
 
 
-class Exchange:
+class HubSync:
     def __init__(self, services: Services, spool: Spool, delivery: Delivery, on_progress: Callable[[], None]) -> None:
         self._on_progress = on_progress
         self.spool, self._services = spool, services

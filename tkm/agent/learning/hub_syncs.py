@@ -1,4 +1,4 @@
-"""Keeps a spool and an exchange for each learning cache that this node has served."""
+"""Keeps a spool and a `HubSync` for each learning cache that this node has served."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from tkm._common.files import remove_tree
 from tkm._common.threads import in_thread
 from tkm._common.waiting import cancel_all
-from tkm.agent.learning.exchange import Exchange
+from tkm.agent.learning.hub_sync import HubSync
 from tkm.agent.learning.services import Services
 from tkm.agent.learning.spool import Spool
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
@@ -15,7 +15,7 @@ from tkm.kube import Logger
 _log = Logger("tkm.agent")
 
 
-class Exchanges:
+class HubSyncs:
     def __init__(
         self,
         services: Services,
@@ -26,7 +26,7 @@ class Exchanges:
         self._services, self._deliveries, self._are_current = services, deliveries, are_current
         self._on_progress, self._root = on_progress, services.store.root / "learned"
         self._spools: dict[str, Spool] = {}
-        self._running: dict[str, tuple[Exchange, asyncio.Task[None]]] = {}
+        self._running: dict[str, tuple[HubSync, asyncio.Task[None]]] = {}
         services.metrics.spooled_bytes.set_function(lambda: sum(each.size for each in list(self._spools.values())))
 
     def load(self) -> None:
@@ -43,20 +43,20 @@ class Exchanges:
         teachers = (batch.teacher for spool in self._spools.values() for batch in list(spool.batches.values()))
         return any(teacher and teacher.id.startswith(f"{pod_uid}/") for teacher in teachers)
 
-    def of(self, delivery: Delivery) -> Exchange | None:
+    def of(self, delivery: Delivery) -> HubSync | None:
         if (name := _spool_name(delivery)) is None:
             return None
         if name not in self._running:
             spool = self._spools.setdefault(name, Spool(self._root / name))
-            exchange = Exchange(self._services, spool, delivery, self._on_progress)
-            self._running[name] = exchange, asyncio.create_task(exchange.run())
-        (exchange := self._running[name][0]).delivery = delivery
-        return exchange
+            hub_sync = HubSync(self._services, spool, delivery, self._on_progress)
+            self._running[name] = hub_sync, asyncio.create_task(hub_sync.run())
+        (hub_sync := self._running[name][0]).delivery = delivery
+        return hub_sync
 
     async def follow_deliveries(self) -> None:
         current = {name: each for each in self._deliveries() if (name := _spool_name(each))}
-        for exchange in filter(None, (self.of(current[name]) for name in self._spools.keys() & current.keys())):
-            exchange.changed.set()
+        for hub_sync in filter(None, (self.of(current[name]) for name in self._spools.keys() & current.keys())):
+            hub_sync.changed.set()
         paused = {each.spec.cache.uid for each in self._deliveries() if each.spec.is_learning_paused}
         for name in self._spools.keys() - current.keys() if self._are_current() else ():
             running = self._running.pop(name, None)
