@@ -14,13 +14,20 @@ from tkm.agent.cluster.deliveries import DeliveryCache, relevant_fields, scope_o
 from tkm.agent.cluster.node_status import report_on, reporter
 from tkm.agent.cluster.pod_reports import PodReports
 from tkm.agent.cluster.taint import StartupTaint
+from tkm.agent.containers.container import CacheContainer
+from tkm.agent.containers.description import Description
+from tkm.agent.containers.membership import Membership
 from tkm.agent.containers.runs import Runtime
 from tkm.agent.containers.tracker import Tracker
 from tkm.agent.csi import driver, rpc
 from tkm.agent.csi.registration import stay_registered
 from tkm.agent.fill.filler import Filler
+from tkm.agent.learning.delivering import Delivering
+from tkm.agent.learning.hub_sync import HubSync
 from tkm.agent.learning.hub_syncs import HubSyncs
-from tkm.agent.learning.services import Services
+from tkm.agent.learning.places import places_in
+from tkm.agent.learning.receiving import Receiving
+from tkm.agent.learning.spool import Spool
 from tkm.agent.linux import enforces_selinux
 from tkm.agent.metrics import AgentMetrics
 from tkm.agent.pod import NodePod, scope_of_pods
@@ -36,6 +43,7 @@ from tkm.agent.volumes.fill_mode import FillMode
 from tkm.agent.volumes.manager import VolumeManager
 from tkm.agent.volumes.mode import Modes
 from tkm.agent.volumes.monitor import VolumeMonitor
+from tkm.agent.volumes.record import Volume
 from tkm.api.core import Node
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
 from tkm.api.node_status import NodeReport
@@ -84,40 +92,29 @@ class Agent:
         repository = config.learning.repository
         learning = LearningRegistry(self._registries, repository, settings.learning_login) if repository else None
         access = RegistryAccess(manager.client, self._registries, self._hub, learning)
-        metrics = AgentMetrics(manager.registry)
+        self._metrics = metrics = AgentMetrics(manager.registry)
         capacity = Capacity(store, config.agent.store_size, self._current_trees, self._mounted_layers, metrics)
         self._puller = Puller(store, capacity, access, metrics, config.agent.parallel_pulls, self._recheck_everything)
         resolver = ContentResolver(manager.client, self._delivery_cache, self._inventory, store, self._puller)
-        files = VolumeFiles(store.root)
+        self._files = files = VolumeFiles(store.root)
         self._csi = _csi_mode(files, settings, config)
         modes = Modes(self._csi, FillMode(files))
         self._pod_reports: PodReports = PodReports(settings.node_name, lambda: self._monitor.all(), self._is_spooled)  # noqa: PLW0108
-        table = cache_table(config.caches)
+        self._table = table = cache_table(config.caches)
         self._monitor = VolumeMonitor(files, modes, table, config.agent.volume_size, metrics, self._pod_reports.changed)
         self._volumes = VolumeManager(
             files, modes, resolver, self._monitor, manager.recorder, metrics, self._needs_cleanup.set
         )
         pods = manager.informer(NodePod, scope_of_pods(settings.node_name))
         self._filler = Filler(pods, settings.kubelet_dir, self._volumes, manager.recorder)
-        services = Services(
-            manager.client,
-            settings.kubelet_dir,
-            settings.host_root,
-            table,
-            manager.recorder,
-            metrics,
-            self._inventory,
-            store,
-            self._puller,
-            self._hub,
-            files,
-            self._volumes,
-            self._monitor,
-        )
         cache = self._delivery_cache
-        self._hub_syncs = HubSyncs(services, cache.deliveries, lambda: cache.is_current, self._on_published)
-        runtime = Runtime(settings.runtime_sockets, settings.kubelet_dir, lambda: self._monitor.opens)
-        self._volumes.observer = self._tracker = Tracker(services, pods, runtime, self._hub_syncs, cache.find)
+        self._hub_syncs = HubSyncs(store.root / "learned", cache, self._new_hub_sync)
+        metrics.spooled_bytes.set_function(self._hub_syncs.spooled_bytes)
+        self._runtime = Runtime(
+            settings.runtime_sockets, settings.kubelet_dir, settings.host_root, lambda: self._monitor.opens
+        )
+        self._tracker = Tracker(pods, cache, self._volumes, self._inventory, self._hub_syncs, self._new_container)
+        self._volumes.observer, self._monitor.on_learned_hits = self._tracker, self._tracker.note_hits
         self._cleaner = Cleaner(store, capacity, cache, self._puller, self._volumes, self._current_trees)
         self._taint = StartupTaint(settings.node_name, config.agent.startup_taint)
 
@@ -157,6 +154,18 @@ class Agent:
                 tasks.create_task(self._tracker.run())
                 tasks.create_task(self._manager.run())
 
+    def _new_hub_sync(self, spool: Spool, delivery: Delivery) -> HubSync:
+        recorder = self._manager.recorder
+        return HubSync(spool, delivery, self._store, self._puller, self._hub, recorder, self._metrics, self._published)
+
+    def _new_container(self, description: Description, volumes: list[Volume], delivery: Delivery) -> CacheContainer:
+        ids, has_ranks = [each.volume_id for each in volumes], description.has_ranks
+        places = [place for each in volumes for place in places_in(each, self._files, self._table, has_ranks)]
+        member = Membership(description, ids, places, delivery, self._volumes, self._manager.recorder)
+        receiving = Receiving(places, member.id, self._store, self._puller, self._volumes, self._monitor)
+        delivering = Delivering(receiving, self._hub, description.vote(member.expected.workload), has_ranks)
+        return CacheContainer(member, delivering, self._runtime, self._monitor, self._manager.client, self._metrics)
+
     async def _once_synced(self) -> None:
         settings = self._settings
         self._needs_cleanup.set()
@@ -172,7 +181,7 @@ class Agent:
     def _is_spooled(self, pod_uid: str) -> bool:
         return self._hub_syncs.has_batches_of(pod_uid)
 
-    def _on_published(self) -> None:
+    def _published(self) -> None:
         self._wake_tracker()
         self._pod_reports.note_publication()
 

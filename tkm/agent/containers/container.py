@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tkm._common.errors import TkmError
 from tkm._common.text import printable
 from tkm._common.threads import in_thread
-from tkm._common.waiting import cancel_all, woken_by
+from tkm._common.waiting import woken_by
 from tkm.agent.containers.baked import link_baked
 from tkm.agent.containers.code import CodeUnreadable, HashedFiles
 from tkm.agent.containers.description import Actual
@@ -21,10 +21,12 @@ from tkm.agent.containers.teacher import TeachingRun
 from tkm.agent.containers.trial import Proof
 from tkm.agent.learning.delivering import Delivering, Moment
 from tkm.agent.learning.identity import Identity
+from tkm.agent.metrics import AgentMetrics
 from tkm.agent.volumes.files import NoRoom
+from tkm.agent.volumes.monitor import VolumeMonitor
 from tkm.api.report import ContainerReport, NotLearned
 from tkm.caches.learnable import SCOPES
-from tkm.kube import Logger
+from tkm.kube import Client, Logger
 
 _RETRY_SECONDS, _EXIT_SECONDS, _PROOF_CHECK_SECONDS, _LONGEST_PAUSE = 3.0, 2.0, 5.0, 3600.0
 _CODE_CHECK_SECONDS = 2.0
@@ -53,43 +55,61 @@ class _Life:
 
 
 class CacheContainer:
-    def __init__(self, member: Membership, runtime: Runtime) -> None:
-        self.member, self._runtime, description = member, runtime, member.description
+    def __init__(
+        self,
+        member: Membership,
+        delivering: Delivering,
+        runtime: Runtime,
+        monitor: VolumeMonitor,
+        client: Client,
+        metrics: AgentMetrics,
+    ) -> None:
+        self.member, self._delivering, self._runtime = member, delivering, runtime
+        self._monitor, self._client, self._metrics = monitor, client, metrics
         self.changed, self.is_prepared = asyncio.Event(), asyncio.Event()
-        vote = description.vote(member.expected.workload)
-        self._delivering = Delivering(member.services, member.places, member.id, vote, description.has_ranks)
-        self._healing = Healing(member, self._delivering)
+        self._healing = Healing(member, delivering, monitor)
         self._life: _Life | None = None
         self._from_runtime: Run | None = None
         self._not_learned: Sequence[NotLearned] = ()
-        self._busy = asyncio.Lock()
-        """Held during a step, since the threads in which it writes to the volumes cannot be cancelled."""
-        self._stepping = asyncio.create_task(self._follow())
-        self._asking = asyncio.create_task(runtime.follow(member.pod.metadata.uid, member.name, self._on_run))
+        self._is_final: bool | None = None
+        """None until the container is asked to stop."""
 
-    async def stop(self, is_final: bool) -> None:
-        """With `is_final`, the pod has ended. This never waits for the hub, since the kubelet is waiting."""
-        async with self._busy:
-            await cancel_all([self._stepping])
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            asking = tasks.create_task(self._ask_runtime())
+            await self._follow()
             with self._never_failing():
-                if is_final:
+                if self._is_final:
                     await self._finish()
             with self._never_failing():
                 if self._life and self._life.teaching:
                     await self._life.teaching.drop_unproved("the pod ended before it had run well")
-            self._report()
-        await cancel_all([self._asking])
+            with self._never_failing():
+                self._report()
+            asking.cancel()
+
+    def stop(self, is_final: bool) -> None:
+        """Makes `run` return after its current step, which must not be cut short while it changes the volumes.
+
+        With `is_final`, the pod has ended. Its last look never waits for the hub, since the kubelet is waiting.
+        """
+        self._is_final = is_final if self._is_final is None else self._is_final
+        self.changed.set()
 
     async def _finish(self) -> None:
         await self._note_run()
         if (life := self._life) and not life.has_ended and (teaching := self._teaching_of(life)):
             await teaching.look_a_last_time()
             with contextlib.suppress(TimeoutError):  # The exit code can arrive after the volumes are given up.
-                async with asyncio.timeout(_EXIT_SECONDS if teaching.waiting else 0):
+                async with asyncio.timeout(_EXIT_SECONDS if teaching.entries.waiting else 0):
                     while (run := self._latest_run()) and run.exit_code is None:
                         await woken_by(self.changed, within=_EXIT_SECONDS)
             await self._note_run()
             await self._spool_proved(life)
+
+    async def _ask_runtime(self) -> None:
+        with self._never_failing():
+            await self._runtime.follow(self.member.pod.metadata.uid, self.member.name, self._on_run)
 
     def _on_run(self, run: Run) -> None:
         self._from_runtime = run
@@ -98,12 +118,12 @@ class CacheContainer:
     async def _follow(self) -> None:
         with self._never_failing():
             await self._delivering.receiving.adopt()
-        while True:
+        while self._is_final is None:
             pause = _RETRY_SECONDS
-            async with self._busy:
-                with self._never_failing():
-                    pause = await self._step()
-                    await self._healing.save()
+            with self._never_failing():
+                pause = await self._step()
+                await self._healing.save()
+            with self._never_failing():
                 self._report()
             if self._delivering.is_prepared or self.member.hub_sync is None or self.member.enrolment.is_cold:
                 self.is_prepared.set()
@@ -113,7 +133,7 @@ class CacheContainer:
         """Returns the seconds until the next step, if nothing changes."""
         member, pause = self.member, _LONGEST_PAUSE
         if member.gpus is None:
-            member.gpus = await gpus_of(member.services.client, member.description)
+            member.gpus = await gpus_of(self._client, member.description)
         await member.save()
         await self._note_run()
         if member.pod.has_ended:
@@ -160,7 +180,8 @@ class CacheContainer:
             run = latest_of(await self._runtime.run_of(member.pod.metadata.uid, member.name), run) or run
         life = _Life(run, Proof(member.description.container, run.created_at))
         try:
-            life.actual = await member.description.actual(member.services, run, member.ignored, bool(member.learned))
+            volumes = self._runtime.volumes_of(member.pod, run) if member.learned else None
+            life.actual = await member.description.actual(run, member.ignored, volumes)
         except CodeUnreadable as error:
             life.problem = f"its code cannot be compared with that of other pods: {error}"
             member.warn("ColdStart", f"starting without learned entries, because {life.problem}")
@@ -196,7 +217,7 @@ class CacheContainer:
     async def _while_running(self, life: _Life) -> float:
         member, pause = self.member, _LONGEST_PAUSE if life.proof.is_counted else _PROOF_CHECK_SECONDS
         if life.run.pid and not life.has_links:
-            life.has_links, process = True, member.services.host_root / f"proc/{life.run.pid}"
+            life.has_links, process = True, self._runtime.process_of(life.run)
             for place in member.places:
                 await in_thread(link_baked, process, place.tree, place.view, place.under, place.since_ns)
         if member.hub_sync and life.identity:
@@ -218,9 +239,12 @@ class CacheContainer:
     def _teaching_of(self, life: _Life) -> TeachingRun | None:
         member = self.member
         if not (member.teaches and member.hub_sync and life.actual):
-            self._not_learned, life.teaching = life.teaching.not_learned if life.teaching else self._not_learned, None
+            self._not_learned = life.teaching.entries.not_learned if life.teaching else self._not_learned
+            life.teaching = None
         elif life.teaching is None or life.teaching.hub_sync is not member.hub_sync:
-            life.teaching = TeachingRun(member, member.hub_sync, self._delivering.receiving, life.run, life.actual)
+            life.teaching = TeachingRun(
+                member, member.hub_sync, self._delivering.receiving, life.run, life.actual, self._metrics
+            )
         return life.teaching
 
     async def _spool_proved(self, life: _Life) -> None:
@@ -233,7 +257,7 @@ class CacheContainer:
 
     def _report(self) -> None:
         member, life, trials = self.member, self._life, self._healing.trials
-        teaching = life and life.teaching
+        teaching = life.teaching.entries if life and life.teaching else None
         why_cold = "it is on a cold trial" if member.enrolment.is_cold else self._delivering.why_cold
         why_cold = (life and life.problem) or why_cold
         batches = list(member.hub_sync.spool.batches.values()) if member.hub_sync else ()
@@ -261,7 +285,7 @@ class CacheContainer:
             is_bypassing=trials.is_bypassing,
         )
         for volume_id in member.volume_ids:
-            member.services.monitor.set_container(volume_id, report, bool(report.waiting or report.sending))
+            self._monitor.set_container(volume_id, report, bool(report.waiting or report.sending))
         for problem in problems:
             member.warn("LearnedEntriesMissing", f"the pod lacks some of what its cache has learned: {problem}")
 

@@ -11,7 +11,6 @@ from tkm.agent.containers.code import CodeUnreadable, HashedFiles, read_contents
 from tkm.agent.containers.mounts import PodVolumes
 from tkm.agent.containers.runs import Run
 from tkm.agent.learning.identity import Identity, hardware_factors
-from tkm.agent.learning.services import Services
 from tkm.agent.pod import NodePod
 from tkm.api.hub import MAX_FACTORS, Vote
 from tkm.api.names import GPU_ANNOTATION, LEARN_LABEL
@@ -68,12 +67,10 @@ class Description:
     def expected(self, ignore: Collection[str]) -> Identity:
         return self._identity({"image": hashed(short_image_name(self.container.get("image", "")))}, ignore)
 
-    async def actual(self, services: Services, run: Run, ignore: Collection[str], reads_code: bool) -> Actual:
-        """Raises CodeUnreadable if the container's code cannot be compared with that of others."""
+    async def actual(self, run: Run, ignore: Collection[str], volumes: PodVolumes | None) -> Actual:
+        """Reads the container's code from `volumes`, and raises CodeUnreadable if that cannot be compared."""
         contents = HashedFiles()
-        if reads_code:
-            pod_dir = services.kubelet_dir / "pods" / self.pod.metadata.uid
-            volumes = PodVolumes(services.host_root, pod_dir, self.pod.spec, run.host_paths)
+        if volumes:
 
             def read() -> HashedFiles:
                 mounts = list(volumes.mounts_of(self.container, but_for=self.pod.cache_volumes))

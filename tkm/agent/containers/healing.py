@@ -13,7 +13,7 @@ from tkm.agent.containers.trial import PROOF_SECONDS, Proof, Trials
 from tkm.agent.learning.delivering import Delivering
 from tkm.agent.learning.identity import Identity
 from tkm.agent.learning.places import Place
-from tkm.agent.volumes.copier import Copier
+from tkm.agent.volumes.monitor import VolumeMonitor
 from tkm.api.trial import Given, Trial
 from tkm.caches.learnable import SNAPSHOT
 
@@ -26,8 +26,13 @@ _TRIALS = TypeAdapter(Trials)
 
 
 class Healing:
-    def __init__(self, member: Membership, delivering: Delivering) -> None:
-        self._member, self._delivering, self._receiving = member, delivering, delivering.receiving
+    def __init__(self, member: Membership, delivering: Delivering, monitor: VolumeMonitor) -> None:
+        self._member, self._delivering, self._receiving, self._monitor = (
+            member,
+            delivering,
+            delivering.receiving,
+            monitor,
+        )
         mounts = (mount for each in member.description.containers for mount in each.get("volumeMounts", ()))
         self._trees = Trees(member.places, {mount["subPath"] for mount in mounts if "subPath" in mount})
         self.trials, self.given = _TRIALS.validate_python(member.enrolment.trials), member.enrolment.given
@@ -85,8 +90,7 @@ class Healing:
             )
 
     async def end_run(self, proof: Proof, at: float) -> None:
-        member, monitor = self._member, self._member.services.monitor
-        self._is_tidy = False
+        member, self._is_tidy = self._member, False
         self.note_running(proof)
         if proof.has_succeeded or (proof.is_counted and not self._may_have_just_loaded(proof, at)):
             self.trials.failures = []
@@ -95,13 +99,11 @@ class Healing:
             is_stuck = not self._has_progressed and await in_thread(self._trees.was_written_since, 0)
             self.trials.note_failure(self.given is not None or is_stuck, proof, at)
             for volume_id in member.volume_ids:
-                await monitor.discount_hits(volume_id)
+                await self._monitor.discount_hits(volume_id)
 
     def _may_have_just_loaded(self, proof: Proof, at: float) -> bool:
         """A server loads some entries only for its first requests. In an opaque tree, the agent cannot see when."""
-        volumes = (
-            () if self._member.enrolment.is_cold else map(self._member.services.monitor.get, self._member.volume_ids)
-        )
+        volumes = () if self._member.enrolment.is_cold else map(self._monitor.get, self._member.volume_ids)
         return any(
             at - each.hit_counter.last_opened_at < PROOF_SECONDS
             if each.shows_every_load
@@ -163,10 +165,8 @@ class Healing:
         return removed
 
     async def _restore_image(self) -> None:
-        for volume in (each for each in self._member.volumes if each.layers):
-            copier = await in_thread(Copier, [self._member.services.store.root / each for each in volume.layers])
-            async with self._member.services.volumes.turn_to_copy:
-                await in_thread(copier.copy_into, volume.target, volume.handed_over_ns)
+        for volume in self._member.volumes:
+            await self._receiving.restore_image(volume)
 
     def _update_given(self) -> None:
         member, receiving = self._member, self._receiving

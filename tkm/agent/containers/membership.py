@@ -5,31 +5,34 @@ from collections.abc import Sequence
 from tkm.agent.containers.description import Description
 from tkm.agent.containers.gpu_count import gpus_implied_by
 from tkm.agent.learning.hub_sync import HubSync
-from tkm.agent.learning.places import places_in
-from tkm.agent.learning.services import Services
+from tkm.agent.learning.places import Place
+from tkm.agent.volumes.manager import VolumeManager
 from tkm.agent.volumes.record import Enrolment, Volume
 from tkm.api.delivery import Learned
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
 from tkm.pods.workloads import hashed
+from tkm.runtime import Recorder
 
 _MOST_EVENTS = 20
 
 
 class Membership:
     def __init__(
-        self, services: Services, description: Description, volume_ids: Sequence[str], delivery: Delivery
+        self,
+        description: Description,
+        volume_ids: Sequence[str],
+        places: Sequence[Place],
+        delivery: Delivery,
+        volumes: VolumeManager,
+        recorder: Recorder,
     ) -> None:
-        self.services, self.description, self.volume_ids = services, description, volume_ids
+        self.description, self.volume_ids, self.places = description, volume_ids, places
+        self._volumes, self._recorder = volumes, recorder
         self.pod, self.delivery = description.pod, delivery
         self.hub_sync: HubSync | None = None
         """Like the pod and the Delivery, this is replaced when it changes. It is None if the cache does not learn."""
         self.name: str = description.container["name"]
         self.id = f"{self.pod.metadata.uid}/{self.name}"
-        self.places = [
-            place
-            for each in self.volumes
-            for place in places_in(each, services.files.writes_of(each), services.table, description.has_ranks)
-        ]
         new = Enrolment(cache_uid=delivery.spec.cache.uid, epoch=self.epoch, may_teach=True)
         self.enrolment = self.volumes[0].enrolment or new
         self.expected = description.expected(self.ignored)
@@ -38,7 +41,7 @@ class Membership:
 
     @property
     def volumes(self) -> list[Volume]:
-        return list(filter(None, map(self.services.volumes.get, self.volume_ids)))
+        return list(filter(None, map(self._volumes.get, self.volume_ids)))
 
     @property
     def learned(self) -> Learned | None:
@@ -73,10 +76,10 @@ class Membership:
             gpus = self.gpus or gpus_implied_by(volume, self.description)
             wanted = {"enrolment": self.enrolment, "teaches": self.teaches, "gpus": gpus}
             if any(getattr(volume, name) != value for name, value in wanted.items()):
-                await self.services.volumes.update(volume.volume_id, **wanted)
+                await self._volumes.update(volume.volume_id, **wanted)
 
     def warn(self, reason: str, note: str) -> None:
         """Records an Event on the pod, once."""
         if (reason, note) not in self._told and len(self._told) < _MOST_EVENTS:
             self._told.add((reason, note))
-            self.services.recorder.event(self.pod, reason, note, warning=True)
+            self._recorder.event(self.pod, reason, note, warning=True)

@@ -19,6 +19,8 @@ from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from tkm._common.threads import in_thread
 from tkm._common.waiting import woken_by
 from tkm.agent.containers import cri_pb2 as cri
+from tkm.agent.containers.mounts import PodVolumes
+from tkm.agent.pod import NodePod
 from tkm.agent.volumes.open_watcher import OpenWatcher
 from tkm.api.core import ContainerStatus
 
@@ -58,8 +60,16 @@ def latest_of(one: Run | None, other: Run | None) -> Run | None:
 
 
 class Runtime:
-    def __init__(self, sockets: Sequence[Path], kubelet_dir: Path, opens: Callable[[], OpenWatcher]) -> None:
-        self._sockets, self._kubelet_dir, self._opens = sockets, kubelet_dir, opens
+    def __init__(
+        self, sockets: Sequence[Path], kubelet_dir: Path, host_root: Path, opens: Callable[[], OpenWatcher]
+    ) -> None:
+        self._sockets, self._kubelet_dir, self._host_root, self._opens = sockets, kubelet_dir, host_root, opens
+
+    def volumes_of(self, pod: NodePod, run: Run) -> PodVolumes:
+        return PodVolumes(self._host_root, self._kubelet_dir / "pods" / pod.metadata.uid, pod.spec, run.host_paths)
+
+    def process_of(self, run: Run) -> Path:
+        return self._host_root / f"proc/{run.pid}"
 
     async def follow(self, pod_uid: str, container: str, found: Callable[[Run], None]) -> None:
         """Calls `found` whenever the container may have changed, until it is cancelled."""

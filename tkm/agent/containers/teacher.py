@@ -1,7 +1,7 @@
 """Decides when to look at what a container has compiled, and under which identity it is taught."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from tkm._common.threads import in_thread
 from tkm.agent.containers.description import Actual
@@ -13,9 +13,9 @@ from tkm.agent.learning.places import Place
 from tkm.agent.learning.receiving import Receiving
 from tkm.agent.learning.spool import Teacher
 from tkm.agent.learning.teaching import Lesson, Teaching
+from tkm.agent.metrics import AgentMetrics
 from tkm.agent.volumes.empty_dirs import ready_since_ns
 from tkm.api.hub import MAX_ENTRY_BYTES, Partition, Source
-from tkm.api.report import NotLearned
 from tkm.caches.learnable import Scope
 
 _PAUSE, _PAUSE_IF_IT_MAY_VANISH = 1.0, 0.2
@@ -26,22 +26,18 @@ _LAST_LOOKS = 10
 class TeachingRun:
     """What one run of a container teaches."""
 
-    def __init__(self, member: Membership, hub_sync: HubSync, receiving: Receiving, run: Run, actual: Actual) -> None:
+    def __init__(
+        self,
+        member: Membership,
+        hub_sync: HubSync,
+        receiving: Receiving,
+        run: Run,
+        actual: Actual,
+        metrics: AgentMetrics,
+    ) -> None:
         self._member, self.hub_sync, self._receiving, self._run, self._actual = member, hub_sync, receiving, run, actual
-        self._teaching = Teaching(hub_sync.spool, member.places, member.services.metrics)
+        self.entries = Teaching(hub_sync.spool, member.places, metrics)
         self._look_at = 0.0
-
-    @property
-    def waiting(self) -> int:
-        return self._teaching.waiting
-
-    @property
-    def unproved(self) -> int:
-        return self._teaching.unproved
-
-    @property
-    def not_learned(self) -> Sequence[NotLearned]:
-        return self._teaching.not_learned
 
     async def look_if_due(self, at_once: bool) -> float:
         """Returns the seconds until the next look."""
@@ -53,11 +49,11 @@ class TeachingRun:
             for_cost = 0 if found_some else min((time.monotonic() - started) * _PAUSE_PER_COST, _LONGEST_PAUSE)
             pause = _PAUSE_IF_IT_MAY_VANISH if may_vanish and for_cost < _PAUSE else max(_PAUSE, for_cost)
             self._look_at = time.monotonic() + pause
-        return min(self._look_at - time.monotonic(), _PAUSE if self.waiting else _LONGEST_PAUSE)
+        return min(self._look_at - time.monotonic(), _PAUSE if self.entries.waiting else _LONGEST_PAUSE)
 
     async def look_a_last_time(self) -> None:
         for _ in range(_LAST_LOOKS):
-            if not await self._collect(has_ended=True) or not self._teaching.has_unfinished:
+            if not await self._collect(has_ended=True) or not self.entries.has_unfinished:
                 return
 
     async def _collect(self, has_ended: bool) -> bool:
@@ -66,13 +62,13 @@ class TeachingRun:
         def is_there() -> bool:
             return not any(each.is_empty_dir and ready_since_ns(each.target) is None for each in volumes)
 
-        found_some = await in_thread(self._teaching.collect, has_ended, max_bytes, is_there)
-        for each in self._teaching.faults:
+        found_some = await in_thread(self.entries.collect, has_ended, max_bytes, is_there)
+        for each in self.entries.faults:
             self._member.warn("NotLearned", f"{each.tree}/{each.entry} is not learned, because {each.reason}")
         return found_some
 
     async def spool_proved(self, until: float, set_aside_until: float) -> None:
-        if not self._teaching.has_proved(until):
+        if not self.entries.has_proved(until):
             return
         if changed := await in_thread(self._actual.contents.changed_since, self._run.created_at + 1):
             await self.drop_unproved(why := f"{changed} was edited while the container ran")
@@ -84,17 +80,17 @@ class TeachingRun:
             pod=member.pod.metadata.name, service_account=member.description.service_account or "", id=member.id
         )
         lesson = Lesson(teacher, self._destinations(), dict(self._receiving.given), set_aside_until)
-        await in_thread(self._teaching.spool_proved, until, lesson)
+        await in_thread(self.entries.spool_proved, until, lesson)
         self.hub_sync.changed.set()
 
     async def drop_unproved(self, why: str) -> None:
-        await in_thread(self._teaching.drop_unproved, why)
+        await in_thread(self.entries.drop_unproved, why)
 
     def _destinations(self) -> Mapping[tuple[Place, Scope], tuple[Partition, Source]]:
         member, identity, description = self._member, self._actual.identity, self._member.description
         name, vote = description.container.get("image", "").partition("@")[0], description.vote(identity.workload)
         destinations = {}
-        for place, scope in self._teaching.unproved_parts:
+        for place, scope in self.entries.unproved_parts:
             image = self._receiving.cache_image_of(place)
             environment = identity.environment(scope, image)
             partition = Partition(

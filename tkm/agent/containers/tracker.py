@@ -6,16 +6,16 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
+from tkm.agent.cluster.deliveries import DeliveryCache
 from tkm.agent.containers.container import CacheContainer
 from tkm.agent.containers.description import Description
-from tkm.agent.containers.membership import Membership
-from tkm.agent.containers.runs import Runtime
 from tkm.agent.learning.hub_syncs import HubSyncs
-from tkm.agent.learning.services import Services
 from tkm.agent.pod import NodePod
 from tkm.agent.volumes.empty_dirs import volume_name
+from tkm.agent.volumes.manager import VolumeManager
 from tkm.agent.volumes.record import Volume
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
+from tkm.gpus.inventory import Inventory
 from tkm.informers import Change, Informer
 
 _MAX_WAIT_SECONDS = 5.0
@@ -25,36 +25,41 @@ _MAX_WAIT_SECONDS = 5.0
 class Tracker:
     def __init__(
         self,
-        services: Services,
         pods: Informer[NodePod],
-        runtime: Runtime,
+        cache: DeliveryCache,
+        volumes: VolumeManager,
+        inventory: Inventory,
         hub_syncs: HubSyncs,
-        find: Callable[[str, str], Delivery | None],
+        new_container: Callable[[Description, list[Volume], Delivery], CacheContainer],
     ) -> None:
-        self._services, self._runtime, self._hub_syncs, self._find = services, runtime, hub_syncs, find
+        self._find, self._volumes, self._inventory = cache.find, volumes, inventory
+        self._hub_syncs, self._new_container = hub_syncs, new_container
         self._pods: dict[str, NodePod] = {}
         """By UID. A deleted pod stays until its volumes are gone, since it may still have something to teach."""
         self._deleted: set[str] = set()
         self._containers: dict[str, CacheContainer] = {}
         """By the ID of each of the container's volumes."""
-        self._stopping: dict[CacheContainer, asyncio.Task[None]] = {}
+        self._running: dict[CacheContainer, asyncio.Task[None]] = {}
+        self._tasks: asyncio.TaskGroup | None = None
+        """Owns the tasks of the containers and of the syncs. It is None unless `run` is running."""
         self._released: set[str] = set()
         """The volumes that are being removed or created again."""
         self.changed = asyncio.Event()
         self._informer = pods
         pods.subscribe(self._on_pod)
-        services.monitor.on_learned_hits = self._note_hits
 
     async def run(self) -> None:
-        try:
-            while True:
-                self.changed.clear()
-                await self._hub_syncs.follow_deliveries()
-                self._update()
-                await self.changed.wait()
-        finally:
-            await asyncio.gather(*(self._stop(each, is_final=False) for each in set(self._containers.values())))
-            await self._hub_syncs.stop()
+        async with asyncio.TaskGroup() as tasks:
+            self._tasks = tasks
+            try:
+                while True:
+                    self.changed.clear()
+                    await self._hub_syncs.follow_deliveries(tasks)
+                    self._update()
+                    await self.changed.wait()
+            finally:
+                self._tasks = None
+                await asyncio.gather(*(self._stop(each, is_final=False) for each in self._running))
 
     async def published(self, volume_id: str, wait: float) -> None:
         self._released.discard(volume_id)
@@ -64,7 +69,7 @@ class Tracker:
                 await asyncio.wait_for(container.is_prepared.wait(), min(wait, _MAX_WAIT_SECONDS))
 
     async def releasing(self, volume_id: str, is_final: bool) -> None:
-        if volume := self._services.volumes.get(volume_id):
+        if volume := self._volumes.get(volume_id):
             if is_final and volume.teaches and volume_id not in self._released:
                 await self._until_followed(volume)
             self._released.add(volume_id)
@@ -83,10 +88,10 @@ class Tracker:
 
     async def _stop(self, container: CacheContainer, is_final: bool) -> None:
         """The kubelet releases a pod's volumes at the same time, and all must wait for the container's last look."""
-        if container not in self._stopping:
-            self._stopping[container] = asyncio.create_task(container.stop(is_final))
-        await asyncio.shield(self._stopping[container])
-        self._stopping.pop(container, None)
+        container.stop(is_final)
+        if task := self._running.get(container):
+            await asyncio.wait([task])
+        self._running.pop(container, None)
         self._containers = {key: each for key, each in self._containers.items() if each is not container}
 
     def _on_pod(self, change: Change[NodePod]) -> None:
@@ -96,7 +101,7 @@ class Tracker:
             self._pods[last.metadata.uid] = last
         if new and new.cache_volumes:
             self._pods[new.metadata.uid] = new
-        for container in set(self._containers.values()):
+        for container in self._running:
             if (pod := self._pods[container.member.pod.metadata.uid]) is not container.member.pod:
                 container.member.pod = pod
                 container.changed.set()
@@ -104,27 +109,29 @@ class Tracker:
             self.changed.set()
 
     def _is_followed(self, pod: NodePod) -> bool:
-        return any(each.member.pod is pod for each in self._containers.values())
+        return any(each.member.pod is pod for each in self._running)
 
     def _update(self) -> None:
+        if (tasks := self._tasks) is None:
+            return
         volumes = defaultdict[str, dict[str, Volume]](dict)
-        for volume in self._services.volumes.all():
+        for volume in self._volumes.all():
             volumes[volume.pod_uid][volume_name(volume.target)] = volume
-        self._released = set(filter(self._services.volumes.get, self._released))
+        self._released = set(filter(self._volumes.get, self._released))
         for uid in self._deleted - volumes.keys():
             self._deleted.remove(uid)
             del self._pods[uid]
         for uid in volumes.keys() & self._pods.keys():
-            self._start_containers(self._pods[uid], volumes[uid])
-        for container in set(self._containers.values()):
+            self._start_containers(self._pods[uid], volumes[uid], tasks)
+        for container in self._running:
             member = container.member
             delivery = self._find(member.description.cache_name, member.pod.metadata.namespace or "")
             is_same = delivery is not None and delivery.spec.cache.uid == member.enrolment.cache_uid
             member.delivery = delivery if delivery and is_same else member.delivery
-            member.hub_sync = self._hub_syncs.of(member.delivery) if is_same else None
+            member.hub_sync = self._hub_syncs.of(member.delivery, tasks) if is_same else None
             container.changed.set()
 
-    def _start_containers(self, pod: NodePod, volumes: dict[str, Volume]) -> None:
+    def _start_containers(self, pod: NodePod, volumes: dict[str, Volume], tasks: asyncio.TaskGroup) -> None:
         groups = defaultdict[tuple[str, str], list[str]](list)
         for name, cache_name in pod.cache_volumes.items():
             if containers := pod.containers_with(name):
@@ -135,13 +142,14 @@ class Tracker:
             delivery = self._find(cache_name, pod.metadata.namespace or "")
             if len(own) == len(names) and is_free and delivery and all(_belongs(each, delivery) for each in own):
                 sharing = {each["name"]: each for name in names for each in pod.containers_with(name)}
-                if self._services.inventory.awaits_driver and delivery.spec.learned:
+                if self._inventory.awaits_driver and delivery.spec.learned:
                     continue
-                description = Description(pod, list(sharing.values()), cache_name, self._services.inventory.latest.host)
-                member = Membership(self._services, description, [each.volume_id for each in own], delivery)
-                self._containers |= dict.fromkeys(member.volume_ids, CacheContainer(member, self._runtime))
+                description = Description(pod, list(sharing.values()), cache_name, self._inventory.latest.host)
+                container = self._new_container(description, own, delivery)
+                self._containers |= dict.fromkeys(container.member.volume_ids, container)
+                self._running[container] = tasks.create_task(container.run())
 
-    def _note_hits(self, volume: Volume, keys: list[str]) -> None:
+    def note_hits(self, volume: Volume, keys: list[str]) -> None:
         if (container := self._containers.get(volume.volume_id)) and container.member.hub_sync:
             container.member.hub_sync.note_hits(keys)
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from tkm._common.errors import TkmError
 from tkm._common.threads import in_thread
+from tkm._hub_client import HubClient
 from tkm.agent.learning.hub_sync import HubSync
 from tkm.agent.learning.identity import Identity
 from tkm.agent.learning.places import Place
 from tkm.agent.learning.receiving import Part, Receiving, Wanted
-from tkm.agent.learning.services import Services
 from tkm.agent.volumes.files import NoRoom
 from tkm.api.hub import VOTE_SECONDS, Comparison, Vote
 from tkm.api.report import Nearest
@@ -46,12 +46,9 @@ class _Agreement:
 
 
 class Delivering:
-    def __init__(
-        self, services: Services, places: list[Place], teacher: str, vote: Vote | None, has_ranks: bool
-    ) -> None:
+    def __init__(self, receiving: Receiving, hub: HubClient, vote: Vote | None, has_ranks: bool) -> None:
         """`vote` is set for a container of a gang. `has_ranks` is also True for one with several GPUs."""
-        self.receiving = Receiving(services, places, teacher)
-        self._services, self._places, self._vote, self._has_ranks = services, places, vote, has_ranks
+        self.receiving, self._hub, self._vote, self._has_ranks = receiving, hub, vote, has_ranks
         self.is_prepared = False
         self.nearest: Nearest | None = None
         self._missed: set[Part] = set()
@@ -143,14 +140,14 @@ class Delivering:
         receiving, state = self.receiving, None
         if all(receiving.is_ready(part, segments) for part, segments in wanted.items()):
             state = hashed(sorted(each.digest for segments in wanted.values() for each in segments)) if wanted else ""
-        written = await in_thread(_written_parts, set(self._places))
+        written = await in_thread(_written_parts, set(receiving.places))
         is_too_late = any(part.scope in WORKLOAD_SCOPES for part in written) or any(
             isinstance(problem, NoRoom) for problem in receiving.problems.values()
         )
         vote, is_warm = vote.model_copy(update={"state": state, "is_too_late": is_too_late}), None
         with contextlib.suppress(TkmError, TimeoutError):
             async with asyncio.timeout(_HUB_SECONDS):
-                is_warm = (await self._services.hub.vote(hub_sync.delivery, vote)).is_warm
+                is_warm = (await self._hub.vote(hub_sync.delivery, vote)).is_warm
         self._why_waiting = (_TOO_LATE if is_too_late else _WAITING) if is_warm is None and wanted else None
         if is_warm is None:
             return _RETRY_SECONDS if is_too_late else VOTE_SECONDS
@@ -162,7 +159,7 @@ class Delivering:
         asked = Comparison(epoch=hub_sync.learned.epoch, factors=actual.factors)
         with contextlib.suppress(TkmError, TimeoutError):
             async with asyncio.timeout(_HUB_SECONDS):
-                nearest = (await self._services.hub.compare(hub_sync.delivery, asked)).nearest
+                nearest = (await self._hub.compare(hub_sync.delivery, asked)).nearest
             self.nearest, self._has_compared = nearest if nearest and nearest.differences else None, True
         return _NEVER if self._has_compared else 10 * _RETRY_SECONDS
 

@@ -14,10 +14,12 @@ from tkm._common.errors import TkmError
 from tkm._common.files import remove_tree, walk_files
 from tkm._common.threads import in_thread
 from tkm._common.waiting import woken_by
-from tkm._hub_client import HubRefused
-from tkm.agent.learning.services import Services
+from tkm._hub_client import HubClient, HubRefused
 from tkm.agent.learning.spool import Batch, Spool, Spooled
+from tkm.agent.metrics import AgentMetrics
+from tkm.agent.pull.puller import Puller
 from tkm.agent.pull.tree_ref import ref_of_segment
+from tkm.agent.store.store import TreeStore
 from tkm.api.core import Pod
 from tkm.api.delivery import Learned
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
@@ -26,7 +28,7 @@ from tkm.caches.learnable import SNAPSHOT, denials_of, files_by_key
 from tkm.caches.origins import Origin, read_origins
 from tkm.kube import Logger, ObjectMeta
 from tkm.learned import layers
-from tkm.runtime import Backoff
+from tkm.runtime import Backoff, Recorder
 
 _RETRY = Backoff(first=1, limit=15)
 _PUBLICATION_SECONDS = 600
@@ -38,13 +40,23 @@ _log = Logger("tkm.agent")
 
 
 class HubSync:
-    def __init__(self, services: Services, spool: Spool, delivery: Delivery, on_progress: Callable[[], None]) -> None:
-        self._on_progress = on_progress
-        self.spool, self._services = spool, services
+    def __init__(
+        self,
+        spool: Spool,
+        delivery: Delivery,
+        store: TreeStore,
+        puller: Puller,
+        hub: HubClient,
+        recorder: Recorder,
+        metrics: AgentMetrics,
+        on_progress: Callable[[], None],
+    ) -> None:
+        self.spool, self._store, self._puller, self._hub = spool, store, puller, hub
+        self._recorder, self._metrics, self._on_progress = recorder, metrics, on_progress
         self.delivery = delivery
         """This is replaced when it changes, as long as it is of the same cache and epoch."""
         self.changed = asyncio.Event()
-        self._saved, self._hub = spool.holdings, self.learned.hub
+        self._saved, self._last_hub = spool.holdings, self.learned.hub
         self._give_back_at: dict[str, float] = {}
         self._accepted_at: dict[str, float] = {}
         self._offer_again_at: dict[str, float] = {}
@@ -69,42 +81,46 @@ class HubSync:
         self.changed.set()
 
     async def run(self) -> None:
-        try:
-            await self._keep_up()
-        finally:
-            self._services.puller.forget_uploads(self.spool.directory)
-
-    async def _keep_up(self) -> None:
         failures = 0
-        while True:
-            try:
-                pause, failures = await self._catch_up(), 0
-            except (TkmError, OSError) as error:
-                if (failures := failures + 1) == 1:
-                    _log.warning("could not send learned entries", cache=self.delivery.spec.cache.key, error=error)
-                self._services.metrics.teaching_failures.labels(getattr(error, "reason", "StoreFailed")).inc()
-                pause = _RETRY.after(failures)
-            await woken_by(self.changed, within=min(max(pause, 0.1), 3600))
-            await asyncio.sleep(0.2 if failures else 0)
+        try:
+            while True:
+                try:
+                    pause, failures = await self._catch_up(), 0
+                except Exception as error:  # Nothing that a pod has taught may stop the agent.
+                    self._note_failure(error, is_first=(failures := failures + 1) == 1)
+                    pause = _RETRY.after(failures)
+                await woken_by(self.changed, within=min(max(pause, 0.1), 3600))
+                await asyncio.sleep(0.2 if failures else 0)
+        finally:
+            self._puller.forget_uploads(self.spool.directory)
+
+    def _note_failure(self, error: Exception, is_first: bool) -> None:
+        reason = getattr(error, "reason", "StoreFailed")
+        if not isinstance(error, TkmError | OSError):
+            _log.exception("could not send learned entries", cache=self.delivery.spec.cache.key)
+            reason = TkmError.reason
+        elif is_first:
+            _log.warning("could not send learned entries", cache=self.delivery.spec.cache.key, error=error)
+        self._metrics.teaching_failures.labels(reason).inc()
 
     async def _catch_up(self) -> float:
         """Returns the seconds until there is more to do."""
         delivery, learned = self.delivery, self.learned
         if learned.hub is None:
             return _NEVER
-        if learned.hub != self._hub:  # A new hub has none of what the last one had accepted and not yet published.
-            self._hub, self._accepted_at, self._offer_again_at, self._give_back_at = learned.hub, {}, {}, {}
+        if learned.hub != self._last_hub:  # A new hub has none of what the last one had accepted and not yet published.
+            self._last_hub, self._accepted_at, self._offer_again_at, self._give_back_at = learned.hub, {}, {}, {}
         await self._spool_replaced_segments(delivery, learned)
         pauses = [self._prefetch(delivery, learned), await self._give_back_lost_segments(delivery, learned)]
         if (holdings := self.spool.holdings) != self._saved:
             await in_thread(self.spool.save_holdings)
             self._saved = holdings
         while some := tuple(islice(self._hits, MAX_KEYS)):
-            await self._services.hub.report_hits(delivery, HitList(epoch=learned.epoch, keys=some))
+            await self._hub.report_hits(delivery, HitList(epoch=learned.epoch, keys=some))
             self._hits.difference_update(some)
         for name, batch in list(self.spool.batches.items()):
             if (pause := await self._advance(name, batch, delivery)) is None:
-                self._services.puller.forget_uploads(self.spool.files_of(name))
+                self._puller.forget_uploads(self.spool.files_of(name))
                 await in_thread(self.spool.remove, name)
                 self._accepted_at.pop(name, None)
                 self._offer_again_at.pop(name, None)
@@ -122,7 +138,7 @@ class HubSync:
 
         The same goes for the segments of a spool of version 1, which have no scope.
         """
-        store, holdings = self._services.store, self.spool.holdings
+        store, holdings = self._store, self.spool.holdings
         listed = {ref_of_segment(delivery, each).key: each for each in learned.segments}
         lacking = {Partition.of(each) for key, each in listed.items() if each.lost_at and not store.get(key)}
         for key, partition in holdings.trees.items():
@@ -133,16 +149,15 @@ class HubSync:
                 self._change_holdings(trees={k: each for k, each in self.spool.holdings.trees.items() if k != key})
 
     async def _give_back_lost_segments(self, delivery: Delivery, learned: Learned) -> float:
-        services = self._services
         lost = {each.content: each for each in learned.segments if each.lost_at}
         self._give_back_at = {content: at for content, at in self._give_back_at.items() if content in lost}
         for content, segment in lost.items():
-            tree = services.store.get(key := ref_of_segment(delivery, segment).key)
+            tree = self._store.get(key := ref_of_segment(delivery, segment).key)
             if tree is None or self._give_back_at.get(content, 0) > time.monotonic():
                 continue
-            with services.store.pinned([key]):
+            with self._store.pinned([key]):
                 try:
-                    if await services.hub.wants_back(delivery, Holding(epoch=learned.epoch, content=content)):
+                    if await self._hub.wants_back(delivery, Holding(epoch=learned.epoch, content=content)):
                         entries = await in_thread(_entries_in, tree.files)
                         origins = {key: entry.origin for key, entry in entries.items()}
                         paths = [path for entry in entries.values() for path in entry.files]
@@ -158,16 +173,16 @@ class HubSync:
         return min((at - time.monotonic() for at in self._give_back_at.values()), default=_NEVER)
 
     def _prefetch(self, delivery: Delivery, learned: Learned) -> float:
-        services, holdings = self._services, self.spool.holdings
+        holdings = self.spool.holdings
         refs = {
             ref_of_segment(delivery, each).key: each
             for each in learned.segments
             if each.scope and each.environment in holdings.environments
         }
         present = (ref_of_segment(delivery, segment) for segment in refs.values() if not segment.lost_at)
-        pauses = [services.puller.prefetch(ref) or _NEVER for ref in present]
-        held = {key: Partition.of(segment) for key, segment in refs.items() if services.store.get(key)}
-        earlier = {key: each for key, each in holdings.trees.items() if services.store.get(key)}
+        pauses = [self._puller.prefetch(ref) or _NEVER for ref in present]
+        held = {key: Partition.of(segment) for key, segment in refs.items() if self._store.get(key)}
+        earlier = {key: each for key, each in holdings.trees.items() if self._store.get(key)}
         trees = held if all(key in held or each.lost_at for key, each in refs.items()) else earlier | held
         sources = {key: Source.of(refs[key]) if key in refs else holdings.sources.get(key) for key in trees}
         self._change_holdings(trees=trees, sources={key: source for key, source in sources.items() if source})
@@ -194,7 +209,7 @@ class HubSync:
             except HubRefused as refusal:
                 if refusal.status not in (400, 403, 413, 500, 507):
                     raise
-                self._services.metrics.teaching_failures.labels(refusal.reason).inc()
+                self._metrics.teaching_failures.labels(refusal.reason).inc()
                 # An invalid batch would always be refused, and so would the segments of a node on which pods only read.
                 is_from_reader = refusal.status == 403 and not batch.teacher and batch.partition.scope
                 if refusal.status in (400, 413) or is_from_reader:
@@ -209,7 +224,7 @@ class HubSync:
             if left <= 0:
                 # This raises while the hub is down or cannot commit, and the batch then stays.
                 offer = Offer(epoch=self.learned.epoch, partition=batch.partition, entries={})
-                await self._services.hub.offer(delivery, offer)
+                await self._hub.offer(delivery, offer)
                 self._tell(
                     batch, "the hub has not published it, so check learn.maxSize and the cache's conditions", True
                 )
@@ -221,13 +236,13 @@ class HubSync:
             namespace, uid = self.delivery.spec.cache.namespace, teacher.id.partition("/")[0]
             note = f"{batch.partition.tree}/{next(iter(batch.origins))} is not learned: {why}"
             pod = Pod(metadata=ObjectMeta(name=teacher.pod, namespace=namespace, uid=uid))
-            self._services.recorder.event(pod, "NotLearned", note, warning=is_warning)
+            self._recorder.event(pod, "NotLearned", note, warning=is_warning)
 
     async def _held_origins(self, batch: Batch) -> dict[str, Origin]:
         """Returns the newest versions of the batch's entries among the segments that the node holds."""
         held = dict[str, Origin]()
         for key in [key for key, partition in self.spool.holdings.trees.items() if partition == batch.partition]:
-            if key not in self._origins and (tree := self._services.store.get(key)):
+            if key not in self._origins and (tree := self._store.get(key)):
                 self._origins[key] = await in_thread(read_origins, tree.files)
             for entry in batch.origins.keys() & (origins := self._origins.get(key, {})).keys():
                 newest = max(held.get(entry, origins[entry]), origins[entry], key=lambda each: each.learned_at)
@@ -235,18 +250,15 @@ class HubSync:
         return held
 
     async def _send(self, name: str, batch: Batch, keys: list[str], delivery: Delivery, is_first: bool) -> None:
-        hub, epoch = self._services.hub, self.learned.epoch
         offered = {key: batch.origins[key] for key in keys}
-        grant = await hub.offer(
-            delivery,
-            Offer(
-                epoch=epoch,
-                partition=batch.partition,
-                entries=offered,
-                is_first=is_first,
-                replaces_until=batch.replaces_until,
-            ),
+        offer = Offer(
+            epoch=self.learned.epoch,
+            partition=batch.partition,
+            entries=offered,
+            is_first=is_first,
+            replaces_until=batch.replaces_until,
         )
+        grant = await self._hub.offer(delivery, offer)
         self._offered.add(name)
         if is_first and not grant.wanted:
             self.changed.set()  # The node may already hold these entries, and then the batch is finished.
@@ -255,7 +267,7 @@ class HubSync:
             digest = await self._upload(
                 delivery, batch.partition, root := self.spool.files_of(name), paths, wanted, batch.source
             )
-            self._services.puller.note_upload(delivery.spec.cache.uid, digest, root, paths)
+            self._puller.note_upload(delivery.spec.cache.uid, digest, root, paths)
         if grant.elsewhere:
             self._offer_again_at[name] = time.monotonic() + GRANT_SECONDS
         else:
@@ -278,7 +290,7 @@ class HubSync:
             upload = Upload(
                 epoch=epoch, partition=partition, source=source, origins=origins, size=size, restores=restores
             )
-            await self._services.hub.upload(delivery, upload, layer)
+            await self._hub.upload(delivery, upload, layer)
             return layer.descriptor.digest
         finally:
             await in_thread(remove_tree, scratch)

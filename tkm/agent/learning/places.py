@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tkm._common.files import open_beneath
+from tkm.agent.volumes.files import VolumeFiles
 from tkm.agent.volumes.record import Volume
 from tkm.agent.volumes.request import trees_in
 from tkm.caches.kinds import CacheTable
@@ -111,12 +112,12 @@ class Place:
                     yield f"{directory}/{entry.name}" if directory else entry.name, status
 
 
-def places_in(volume: Volume, writes: Path, table: CacheTable, has_ranks: bool) -> list[Place]:
+def places_in(volume: Volume, files: VolumeFiles, table: CacheTable, has_ranks: bool) -> list[Place]:
     """A volume that was written by hand takes part in learning only if it names its tree and its path."""
     attributes = volume.attributes
     if "mountPath" not in attributes:
         return []
-    mount_path = posixpath.normpath(attributes["mountPath"])
+    mount_path, writes = posixpath.normpath(attributes["mountPath"]), files.writes_of(volume)
     several = trees_in(attributes) or {}
     found = [(name, name, posixpath.normpath(path or f"{mount_path}/{name}")) for name, path in several.items()]
     found += [(attributes["tree"], "", mount_path)] if "tree" in attributes else []

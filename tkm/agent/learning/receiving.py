@@ -19,12 +19,15 @@ from tkm._common.files import bytes_until_eviction
 from tkm._common.threads import in_thread
 from tkm.agent.learning.identity import Identity
 from tkm.agent.learning.places import Place
-from tkm.agent.learning.services import Services
+from tkm.agent.pull.puller import Puller
 from tkm.agent.pull.tree_ref import ref_of_segment
 from tkm.agent.store.capacity import spare_bytes
+from tkm.agent.store.store import TreeStore
 from tkm.agent.store.tree import StoredTree, View
 from tkm.agent.volumes.copier import Copier, discard_staged
 from tkm.agent.volumes.files import NoRoom
+from tkm.agent.volumes.manager import VolumeManager
+from tkm.agent.volumes.monitor import VolumeMonitor
 from tkm.agent.volumes.record import Volume
 from tkm.api.delivery import Segment
 from tkm.api.delivery import TritonKernelCacheDelivery as Delivery
@@ -67,9 +70,18 @@ class _Received:
 
 
 class Receiving:
-    def __init__(self, services: Services, places: Sequence[Place], teacher: str) -> None:
+    def __init__(
+        self,
+        places: Sequence[Place],
+        teacher: str,
+        store: TreeStore,
+        puller: Puller,
+        volumes: VolumeManager,
+        monitor: VolumeMonitor,
+    ) -> None:
         """`teacher` is how the origins of entries name this container."""
-        self._services, self._places, self._teacher = services, places, teacher
+        self.places, self._teacher = places, teacher
+        self._store, self._puller, self._volumes, self._monitor = store, puller, volumes, monitor
         self.given: dict[tuple[Place, str], Origin] = {}
         """The version of each entry that the container was given."""
         self.teachers: set[str] = set()
@@ -89,12 +101,10 @@ class Receiving:
         by_part = defaultdict[tuple[str, Scope | None], list[Segment]](list)
         segments = delivery.spec.learned.segments if delivery.spec.learned else ()
         for segment in sorted(segments, key=lambda each: (-each.learned_at, each.digest)):
-            if not segment.lost_at or self._services.store.get(ref_of_segment(delivery, segment).key):
+            if not segment.lost_at or self._store.get(ref_of_segment(delivery, segment).key):
                 by_part[segment.variant.tree.name, segment.scope].append(segment)
         wanted = {}
-        for part in (
-            Part(place, scope) for place in self._places for scope in SCOPES if (place.tree, scope) in by_part
-        ):
+        for part in (Part(place, scope) for place in self.places for scope in SCOPES if (place.tree, scope) in by_part):
             offered, image = by_part[part.place.tree, part.scope], self.cache_image_of(part.place)
             hint = expected.environment(part.scope, image)
             likely = next((each.environment for each in offered if each.expected_for == hint), None)
@@ -129,15 +139,15 @@ class Receiving:
                     self.problems[part] = error
 
     async def _stage(self, delivery: Delivery, part: Part, segments: Sequence[Segment], deny: Collection[str]) -> None:
-        services, refs = self._services, [ref_of_segment(delivery, segment) for segment in segments]
+        refs = [ref_of_segment(delivery, segment) for segment in segments]
         for ref in refs:
-            services.puller.prefetch(ref)
-        if error := next(filter(None, (services.puller.state_of(ref).error for ref in refs)), None):
+            self._puller.prefetch(ref)
+        if error := next(filter(None, (self._puller.state_of(ref).error for ref in refs)), None):
             raise error
-        if len(trees := list(filter(None, (services.store.get(ref.key) for ref in refs)))) < len(refs):
+        if len(trees := list(filter(None, (self._store.get(ref.key) for ref in refs)))) < len(refs):
             return
         earlier = self._received.get(part, _Received()).layers
-        with services.store.pinned([ref.key for ref in refs]):
+        with self._store.pinned([ref.key for ref in refs]):
             layers = {
                 segment.digest: earlier[segment.digest]
                 if segment.digest in earlier
@@ -146,8 +156,8 @@ class Receiving:
             }
             new = [layer for digest, some in layers.items() if digest not in earlier for layer in some]
             volume = self._volume(part.place)
-            async with services.volumes.lock_of(volume.pod_uid) if volume.is_empty_dir else asyncio.Lock():
-                async with self._services.volumes.turn_to_copy:
+            async with self._volumes.lock_of(volume.pod_uid) if volume.is_empty_dir else asyncio.Lock():
+                async with self._volumes.turn_to_copy:
                     copier, origins = await in_thread(self._copy, part, volume, new, deny)
                 self._staged[part] = _Staged(segments, copier, layers, origins, size := copier.size)
                 await self._add_copied_bytes(part.place, size)
@@ -160,7 +170,7 @@ class Receiving:
             if all(each.teacher == self._teacher and each.written_at > self._since for each in origins.values()):
                 return []
         view = View(part.place.location, part.place.under)
-        return [await self._services.store.view(tree, view), *([] if view.stands_alone else [tree.files])]
+        return [await self._store.view(tree, view), *([] if view.stands_alone else [tree.files])]
 
     def _copy(
         self, part: Part, volume: Volume, layers: list[Path], deny: Collection[str]
@@ -174,7 +184,7 @@ class Receiving:
             origins = {key: origin for key, origin in origins.items() if copier.has(place.in_volume(key))}
         room = spare_bytes(volume.target) // 2
         if volume.room_for_copies is not None:
-            left_for_pod = volume.room_for_copies - self._services.monitor.bytes_used_by(volume)
+            left_for_pod = volume.room_for_copies - self._monitor.bytes_used_by(volume)
             room = min(room, left_for_pod, bytes_until_eviction(volume.target))
         if copier.size > max(room, 0):
             raise NoRoom(
@@ -186,11 +196,10 @@ class Receiving:
 
     async def reveal(self, parts: Sequence[Part], is_late: bool) -> None:
         """Renames staged parts into place. `is_late` means that the container may have missed them already."""
-        services = self._services
         for volume_id in dict.fromkeys(part.place.volume_id for part in parts):
             own = {part: self._staged.pop(part) for part in parts if part.place.volume_id == volume_id}
             adds_late = is_late and any(each.size for each in own.values())
-            async with services.monitor.paused(volume_id, scan_first=adds_late):
+            async with self._monitor.paused(volume_id, scan_first=adds_late):
                 for part, staged in own.items():
                     if part.scope == "snapshot":
                         self._keep_times(part.place, staged.copier)
@@ -205,7 +214,7 @@ class Receiving:
                     )
                 await self._record(volume_id)
             if any(each.size for each in own.values()):
-                await services.monitor.watch_for_hits(volume_id)
+                await self._monitor.watch_for_hits(volume_id)
 
     async def _discard(self, part: Part) -> None:
         staged = self._staged.pop(part)
@@ -214,11 +223,9 @@ class Receiving:
 
     async def adopt(self) -> None:
         """Finds out what an earlier agent gave the container."""
-        for part in (Part(place, scope) for place in self._places for scope in SCOPES):
+        for part in (Part(place, scope) for place in self.places for scope in SCOPES):
             if recorded := self._volume(part.place).learned_parts.get(part.name):
-                layers = {
-                    digest: [self._services.store.root / each for each in some] for digest, some in recorded.items()
-                }
+                layers = {digest: [self._store.root / each for each in some] for digest, some in recorded.items()}
                 every = [layer for some in layers.values() for layer in some]
                 origins = await in_thread(_origins_in, every, part.place)
                 self._received[part] = _Received(layers, len(origins))
@@ -228,13 +235,13 @@ class Receiving:
 
     def _keep_times(self, place: Place, snapshot: Copier) -> None:
         place.kept_times |= snapshot.times
-        self._services.monitor.keep_times(place.volume_id, snapshot.times)
+        self._monitor.keep_times(place.volume_id, snapshot.times)
 
     async def published_origins(self, delivery: Delivery, wanted: Wanted) -> dict[tuple[Place, str], Origin] | None:
         """Returns the origin of each entry in `wanted`, or None if the node does not hold them all yet."""
         published = dict[tuple[Place, str], Origin]()
         for part, segment in ((part, segment) for part, segments in wanted.items() for segment in segments):
-            if (tree := self._services.store.get(ref_of_segment(delivery, segment).key)) is None:
+            if (tree := self._store.get(ref_of_segment(delivery, segment).key)) is None:
                 return None
             origins = await in_thread(read_origins, tree.files)
             published |= {(part.place, key): origin for key, origin in origins.items()}
@@ -246,14 +253,21 @@ class Receiving:
         self._received, self._since = {}, time.time()
         for part in self.staged:
             await self._discard(part)
-        for volume_id in {place.volume_id for place in self._places}:
+        for volume_id in {place.volume_id for place in self.places}:
             if not any(place.volume_id == volume_id for place, _ in self.given):
-                await self._services.volumes.update(
+                await self._volumes.update(
                     volume_id, learned_layers=(), learned_parts={}, learned_entries=0, copied_bytes=0
                 )
 
+    async def restore_image(self, volume: Volume) -> None:
+        """Copies the files of the cache's image back, after they were removed from the volume."""
+        if volume.layers:
+            copier = await in_thread(Copier, [self._store.root / each for each in volume.layers])
+            async with self._volumes.turn_to_copy:
+                await in_thread(copier.copy_into, volume.target, volume.handed_over_ns)
+
     async def _record(self, volume_id: str) -> None:
-        volumes, root = self._services.volumes, self._services.store.root
+        root = self._store.root
         own = {part: received for part, received in self._received.items() if part.place.volume_id == volume_id}
         parts = {
             part.name: {
@@ -264,7 +278,7 @@ class Receiving:
         layers = tuple(layer for segments in parts.values() for some in segments.values() for layer in some)
         volume, now = self._volume(next(iter(own)).place), time.time()
         copied_at = {layer: at for layer, at in volume.copied_at.items() if layer in (*volume.layers, *layers)}
-        await volumes.update(
+        await self._volumes.update(
             volume_id,
             learned_layers=layers,
             learned_parts=parts,
@@ -275,12 +289,10 @@ class Receiving:
 
     async def _add_copied_bytes(self, place: Place, size: int) -> None:
         if size:
-            await self._services.volumes.update(
-                place.volume_id, copied_bytes=max(self._volume(place).copied_bytes + size, 0)
-            )
+            await self._volumes.update(place.volume_id, copied_bytes=max(self._volume(place).copied_bytes + size, 0))
 
     def _volume(self, place: Place) -> Volume:
-        volume = self._services.volumes.get(place.volume_id)
+        volume = self._volumes.get(place.volume_id)
         assert volume is not None
         return volume
 
