@@ -6,10 +6,12 @@ kernels. So the agent links to them from the volume. All I/O blocks.
 
 import contextlib
 import os
+from itertools import islice
 from pathlib import Path
 
-from tkm._common.files import open_beneath, resolved_beneath
+from tkm._common.files import resolved_beneath
 from tkm.agent.volumes.copier import link_into
+from tkm.caches.walk import entries_beneath
 
 _CUBINS = ".cache/flashinfer/cubins"
 _DEEP_GEMM = (".deep_gemm/cache", ".dj/cache", ".cache/vllm/deep_gemm/cache")
@@ -38,8 +40,6 @@ def link_baked(process: Path, tree: str, volume: Path, under: str, not_after_ns:
 
 
 def _names_in(root: Path, directory: str) -> list[str]:
-    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-        stack.callback(os.close, descriptor := open_beneath(root, resolved_beneath(root, directory), os.O_DIRECTORY))
-        entries = stack.enter_context(os.scandir(descriptor))
-        return [entry.name for entry, _ in zip(entries, range(_MOST_LINKS), strict=False)]
+    with contextlib.suppress(OSError):
+        return [entry.name for entry in islice(entries_beneath(root, resolved_beneath(root, directory)), _MOST_LINKS)]
     return []

@@ -15,6 +15,7 @@ from tkm._common.files import open_beneath, resolved_beneath
 from tkm._common.threads import checkpoint
 from tkm.agent.containers.code_roots import SOURCES, CodeRoot, code_roots
 from tkm.agent.containers.mounts import TOP_NAMES, Mount, find
+from tkm.caches.walk import entries_beneath
 from tkm.pods.workloads import hashed
 
 MOST_NAMES, MOST_BYTES = 100_000, 256 << 20
@@ -93,17 +94,15 @@ class _Reader:
         return hashes
 
     def _names_in(self, root: Path, directory: str, is_recursive: bool, suffixes: tuple[str, ...]) -> Iterator[str]:
-        with contextlib.ExitStack() as stack:
-            stack.callback(os.close, descriptor := open_beneath(root, directory, os.O_DIRECTORY))
-            for number, entry in enumerate(stack.enter_context(os.scandir(descriptor))):
-                checkpoint()
-                self._names_left -= 1
-                if self._names_left < 0 or (number >= TOP_NAMES and not is_recursive):
-                    return
-                is_file = entry.is_file(follow_symlinks=False) or (entry.is_symlink() and "." in entry.name)
-                is_hidden = entry.name.startswith(".." if suffixes == ("",) else ".") or entry.name in _SKIPPED
-                if not is_hidden and (entry.name.endswith(suffixes) if is_file else is_recursive):
-                    yield entry.name
+        for number, entry in enumerate(entries_beneath(root, directory)):
+            checkpoint()
+            self._names_left -= 1
+            if self._names_left < 0 or (number >= TOP_NAMES and not is_recursive):
+                return
+            is_file = entry.is_file(follow_symlinks=False) or (entry.is_symlink() and "." in entry.name)
+            is_hidden = entry.name.startswith(".." if suffixes == ("",) else ".") or entry.name in _SKIPPED
+            if not is_hidden and (entry.name.endswith(suffixes) if is_file else is_recursive):
+                yield entry.name
 
     def _hash_file(self, root: Path, path: str, real: str) -> str:
         with open(open_beneath(root, real), "rb") as file:

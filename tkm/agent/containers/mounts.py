@@ -11,7 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tkm._common.files import open_beneath, resolved_beneath
+from tkm._common.files import resolved_beneath
+from tkm.caches.walk import entries_beneath
 
 TOP_NAMES = 2000
 """How many names are read of a directory that may well hold only data."""
@@ -32,11 +33,9 @@ class Mount(NamedTuple):
         return bool(self.root and os.path.lexists(self.root / resolved_beneath(self.root, f"{self.top}/{path}")))
 
     def has_python_in(self, directory: str) -> bool:
-        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
             if self.root:
-                real = resolved_beneath(self.root, f"{self.top}/{directory}")
-                stack.callback(os.close, descriptor := open_beneath(self.root, real, os.O_DIRECTORY))
-                entries = stack.enter_context(os.scandir(descriptor))
+                entries = entries_beneath(self.root, resolved_beneath(self.root, f"{self.top}/{directory}"))
                 return any(entry.name.endswith(".py") for entry in islice(entries, TOP_NAMES))
         return False
 

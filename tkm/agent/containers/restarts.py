@@ -34,8 +34,9 @@ class Trees:
     def remove_leftovers(self, deny: Collection[str], withdrawn: Collection[tuple[Place, str]], before: float) -> None:
         """Removes stale locks, half-written files and entries, and what the cache has withdrawn."""
         broken, damaged = set(withdrawn), set[tuple[Place, str]]()
-        for place in self._places:
-            for key, files in place.written().files.items():
+        written = {place: place.written() for place in self._places}
+        for place, listed in written.items():
+            for key, files in listed.files.items():
                 bad = {(place, path) for path in files if damage_beneath(place.view, place.in_volume(path))}
                 damaged |= bad
                 if key != SNAPSHOT and key not in files:
@@ -47,5 +48,5 @@ class Trees:
             is_gone = (place, path) in damaged or (place, place.layout.key_of(path)) in broken
             return is_gone or is_lock(path.rpartition("/")[2]) or bool(denials_of(path, deny))
 
-        if broken or damaged or deny or any(place.written().locks for place in self._places):
+        if broken or damaged or deny or any(listed.locks for listed in written.values()):
             self.remove(is_leftover, before)

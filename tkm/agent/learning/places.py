@@ -1,21 +1,20 @@
 """Finds the trees in a volume, and what a pod has written to them. All I/O blocks."""
 
-import contextlib
 import os
 import posixpath
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tkm._common.files import open_beneath
 from tkm.agent.volumes.files import VolumeFiles
 from tkm.agent.volumes.record import Volume
 from tkm.agent.volumes.request import trees_in
 from tkm.caches.kinds import CacheTable
 from tkm.caches.known import KnownCache
 from tkm.caches.learnable import Layout, Scope, is_lock
+from tkm.caches.walk import Walk
 
 MOST_LISTED, _MAX_DEPTH, _MAX_PATH = 500_000, 48, 1000
 
@@ -77,39 +76,24 @@ class Place:
         is_wanted: Callable[[os.stat_result], bool],
         is_settled: Callable[[str, os.stat_result], bool],
     ) -> ListedFiles:
-        """The pod can swap files at any moment, and the agent is root. So this follows no link, and has limits."""
-        found, pending, left = ListedFiles(), [top], MOST_LISTED
-        while pending:
-            for path, status in self._children(root, pending.pop()):
-                if (left := left - 1) < 0:
-                    found.is_complete = False
-                    return found
-                is_directory, name = stat.S_ISDIR(status.st_mode), path.rpartition("/")[2]
-                if is_lock(name) and not is_directory:
-                    found.locks[path] = status
-                elif self.layout.is_debris(path):
-                    inside = self._children(root, path) if is_directory and name in ("locks", "tmp") else ()
-                    found.locks |= {each: status for each, status in inside if is_lock(posixpath.basename(each))}
-                elif why := self.layout.why_left_out(path) or _why_unfit(path, status):
-                    found.left_out |= {path: why} if is_wanted(status) else {}
-                elif is_directory:
-                    pending += [] if is_settled(path, status) else [path]
-                elif is_wanted(status):
-                    found.files[self.layout.key_of(path)][path] = status
-                else:
-                    found.partly_given.add(self.layout.key_of(path))
+        found, walk = ListedFiles(), Walk(root, [top], MOST_LISTED, self.under)
+        for path, status in filter(_exists, walk):
+            is_directory, name = stat.S_ISDIR(status.st_mode), path.rpartition("/")[2]
+            if is_lock(name) and not is_directory:
+                found.locks[path] = status
+            elif self.layout.is_debris(path):
+                inside = filter(_exists, walk.children(path)) if is_directory and name in ("locks", "tmp") else ()
+                found.locks |= {each: status for each, status in inside if is_lock(posixpath.basename(each))}
+            elif why := self.layout.why_left_out(path) or _why_unfit(path, status):
+                found.left_out |= {path: why} if is_wanted(status) else {}
+            elif is_directory:
+                walk.pending += [] if is_settled(path, status) else [path]
+            elif is_wanted(status):
+                found.files[self.layout.key_of(path)][path] = status
+            else:
+                found.partly_given.add(self.layout.key_of(path))
+        found.is_complete = walk.is_complete
         return found
-
-    def _children(self, root: Path, directory: str) -> Iterator[tuple[str, os.stat_result]]:
-        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:  # The pod may have deleted the directory.
-            stack.callback(os.close, descriptor := open_beneath(root, self.in_volume(directory), os.O_DIRECTORY))
-            for entry in stack.enter_context(os.scandir(descriptor)):
-                try:
-                    status = entry.stat(follow_symlinks=False)
-                except OSError:
-                    continue
-                if status.st_rdev or not stat.S_ISCHR(status.st_mode):  # An overlay marks a deletion with device 0.
-                    yield f"{directory}/{entry.name}" if directory else entry.name, status
 
 
 def places_in(volume: Volume, files: VolumeFiles, table: CacheTable, has_ranks: bool) -> list[Place]:
@@ -126,6 +110,11 @@ def places_in(volume: Volume, files: VolumeFiles, table: CacheTable, has_ranks: 
         for name, under, location in found
         if (row := table[name] if name in table else KnownCache(name, volume.env or "CACHE_DIR"))
     ]
+
+
+def _exists(found: tuple[str, os.stat_result]) -> bool:
+    """An overlay marks a deletion with device 0."""
+    return bool(found[1].st_rdev) or not stat.S_ISCHR(found[1].st_mode)
 
 
 def _why_unfit(path: str, status: os.stat_result) -> str | None:

@@ -3,21 +3,19 @@
 The pod can put anything there, so every scan has limits.
 """
 
-import contextlib
-import os
 import stat
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from tkm._common.files import open_beneath
 from tkm.caches.costs import Timeline, compiled_during, is_part_of_a_graph
 from tkm.caches.factors import FACTORS
 from tkm.caches.kind import UNDECIDED, Kind, Work
 from tkm.caches.misses.baseline import Baseline
 from tkm.caches.misses.causes import LATE_FILL, Causes, Miss
+from tkm.caches.walk import Walk
 
 MOST_ENTRIES = 200_000
 _MAX_DEPTH, _MAX_KEYS, _MAX_EXPLAINED = 16, 10_000, 500
@@ -70,10 +68,8 @@ class MissScanner:
     ) -> None:
         """`copied_at` says when the agent copied the entry with that key into the volume, if it did."""
         self._copied_at = copied_at
-        self._timelines, self._seconds = (
-            defaultdict[str, Timeline](Timeline),
-            defaultdict[tuple[str, str], float](float),
-        )
+        self._timelines = defaultdict[str, Timeline](Timeline)
+        self._seconds = defaultdict[tuple[str, str], float](float)
         self._kind, self._root, self._since_ns, self._load_baselines = kind, root, since_ns, load_baselines
         self._misplaced = misplaced or {}
         self.delivered_times: set[int] = set()
@@ -83,12 +79,17 @@ class MissScanner:
 
     def look(self) -> Findings:
         """Scans the volume with blocking I/O. The findings include the misses of earlier scans."""
-        walk, new_work = _Walk(self._root, self._kind.subdirectories(self._root)), dict[Work, str]()
-        factors = dict[str, int]()
-        size = entries = 0
+        walk = Walk(self._root, self._kind.subdirectories(self._root), MOST_ENTRIES)
+        new_work, factors = dict[Work, str](), dict[str, int]()
+        size, entries, hidden = 0, 0, False
         for path, status in walk:
             if status.st_ctime_ns > self._since_ns:  # A pod can set mtime and atime, but not ctime.
                 size, entries = size + status.st_blocks * 512, entries + 1
+            if stat.S_ISDIR(status.st_mode):
+                if path.count("/") < _MAX_DEPTH and len(path) < 600:
+                    walk.pending.append(path)
+                else:
+                    walk.is_complete, hidden = False, True
             is_new = status.st_mtime_ns > self._since_ns and status.st_mtime_ns not in self.delivered_times
             if is_new and stat.S_ISREG(status.st_mode) and not path.startswith(".tkm-"):
                 if path.endswith(f"/{FACTORS}"):
@@ -98,7 +99,7 @@ class MissScanner:
                     if len(new_work) + len(self._verdicts) < _MAX_KEYS:
                         new_work[work] = path
                     else:
-                        walk.complete = False
+                        walk.is_complete = False
         if new_work:
             own, baselines = self._load_baselines()
             self._baselines_complete &= all(each.complete for each in baselines)
@@ -109,16 +110,8 @@ class MissScanner:
         misses = Counter(verdict for verdict in self._verdicts.values() if isinstance(verdict, Miss))
         unknown = sum(verdict is _Verdict.UNKNOWN for verdict in self._verdicts.values())
         missed = frozenset(work.key for work, verdict in self._verdicts.items() if isinstance(verdict, Miss))
-        return Findings(
-            misses,
-            unknown,
-            walk.complete and self._baselines_complete,
-            size,
-            entries,
-            walk.hidden,
-            missed,
-            dict(self._seconds),
-        )
+        is_complete = walk.is_complete and self._baselines_complete
+        return Findings(misses, unknown, is_complete, size, entries, hidden, missed, dict(self._seconds))
 
     def _time_misses(self, new_work: Mapping[Work, str]) -> None:
         misses = {work: miss for work in new_work if isinstance(miss := self._verdicts[work], Miss)}
@@ -154,31 +147,3 @@ class MissScanner:
             # Loading a saved graph rewrites Inductor's entries, whereas a compile adds an entry with a new name.
             return path.rpartition("/")[2] in own.graph_files or any(each.has_saved_graphs for each in baselines)
         return work.role == "autotune" or (work.role == UNDECIDED and not self._kind.is_opaque)
-
-
-class _Walk:
-    def __init__(self, root: Path, subdirectories: Sequence[str]) -> None:
-        self._root, self._subdirectories = root, subdirectories
-        self.complete, self.hidden = True, False
-
-    def __iter__(self) -> Iterator[tuple[str, os.stat_result]]:
-        pending, left = list(self._subdirectories), MOST_ENTRIES
-        while pending:
-            for path, status in self._children(pending.pop()):
-                if (left := left - 1) < 0:
-                    self.complete = False
-                    return
-                yield path, status
-                if stat.S_ISDIR(status.st_mode):
-                    if path.count("/") < _MAX_DEPTH and len(path) < 600:
-                        pending.append(path)
-                    else:
-                        self.complete, self.hidden = False, True
-
-    def _children(self, directory: str) -> Iterator[tuple[str, os.stat_result]]:
-        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:  # The pod may have deleted the directory.
-            descriptor = open_beneath(self._root, directory, os.O_DIRECTORY)
-            stack.callback(os.close, descriptor)
-            for entry in stack.enter_context(os.scandir(descriptor)):
-                with contextlib.suppress(OSError):
-                    yield f"{directory}/{entry.name}".lstrip("/"), entry.stat(follow_symlinks=False)
