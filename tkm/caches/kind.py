@@ -68,25 +68,11 @@ class Work(NamedTuple):
 UNDECIDED = "undecided"
 
 
-class Kind(ABC):
-    name: str
-    mergeable = False
-    """True if caches for different GPUs can share a directory, so that only the architecture has to match."""
-    keeps_times = False
-    """True if a hit depends on the files' modification times."""
-    bound_to_path = False
-    """True if the cache hits only at the path where it was built."""
+class WorkFinder(ABC):
+    """Tells from a file's path what a compiler did. This is all that finding hits and misses needs."""
+
     is_opaque = False
     """True if TKM does not know the format. Such files may be modified in place, so duplicates are not hard-linked."""
-    is_declared = False
-    """True for an opaque tree that the user declared, with --opaque or in a spec's `trees`."""
-
-    @abstractmethod
-    def detect(self, root: Path) -> bool: ...
-
-    @abstractmethod
-    def scan(self, root: Path) -> Scan:
-        """Returns the intact entries in `root`. Only these entries are ever packed."""
 
     def subdirectories(self, root: Path) -> list[str]:
         """Returns the directories in `root` that belong to the cache. An empty string means the whole of `root`."""
@@ -103,6 +89,27 @@ class Kind(ABC):
     def is_saved_graph(self, path: str) -> bool:
         """Returns whether this is a bundle that vLLM or SGLang saved. Loading one rewrites Inductor's graphs."""
         return False
+
+
+class Kind(WorkFinder):
+    """Also reads and relocates a cache."""
+
+    name: str
+    mergeable = False
+    """True if caches for different GPUs can share a directory, so that only the architecture has to match."""
+    keeps_times = False
+    """True if a hit depends on the files' modification times."""
+    bound_to_path = False
+    """True if the cache hits only at the path where it was built."""
+    is_declared = False
+    """True for an opaque tree that the user declared, with --opaque or in a spec's `trees`."""
+
+    @abstractmethod
+    def detect(self, root: Path) -> bool: ...
+
+    @abstractmethod
+    def scan(self, root: Path) -> Scan:
+        """Returns the intact entries in `root`. Only these entries are ever packed."""
 
     def rewrites(self, path: str) -> bool:
         """Returns whether this file needs `rewrite`, because it contains absolute paths or secrets."""

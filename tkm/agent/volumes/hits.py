@@ -16,7 +16,7 @@ from tkm.agent.volumes.open_watcher import OpenWatcher
 from tkm.agent.volumes.record import Volume
 from tkm.api.report import Hits, TaughtEntry
 from tkm.caches.costs import compiled_during, graph_seconds, is_part_of_a_graph
-from tkm.caches.kind import Kind, Work
+from tkm.caches.kind import Work, WorkFinder
 from tkm.caches.learnable import SNAPSHOT, files_by_key
 from tkm.caches.origins import Origin, read_origins
 
@@ -41,7 +41,7 @@ class _Candidate(NamedTuple):
 
 
 class HitCounter:
-    def __init__(self, watcher: OpenWatcher, kind: Kind, is_adopted: bool) -> None:
+    def __init__(self, watcher: OpenWatcher, kind: WorkFinder, is_adopted: bool) -> None:
         self._watcher, self._kind = watcher, kind
         self._watches: dict[str, int | None] = {}
         self._opened: dict[Work, _Candidate] = {}
@@ -134,7 +134,7 @@ def _taught(candidate: _Candidate, origin: Origin) -> TaughtEntry:
 
 
 @lru_cache(32)
-def _candidates(kind: Kind, tree: Path) -> list[_Candidate]:
+def _candidates(kind: WorkFinder, tree: Path) -> list[_Candidate]:
     """A tree's directory never changes, and its name is never used again."""
     sizes, found = Counter[str](), []
     with contextlib.suppress(OSError):

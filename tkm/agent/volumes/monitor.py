@@ -19,7 +19,7 @@ from tkm.agent.volumes.open_watcher import OpenWatcher
 from tkm.agent.volumes.record import Volume
 from tkm.agent.volumes.request import trees_in
 from tkm.api.report import ContainerReport, Hits
-from tkm.caches.kind import Kind
+from tkm.caches.kind import WorkFinder
 from tkm.caches.kinds import KINDS, CacheTable
 from tkm.caches.misses.baseline import Baseline
 from tkm.caches.misses.scanner import MOST_ENTRIES, Findings, MissScanner
@@ -243,7 +243,7 @@ class VolumeMonitor:
         is_too_large = found.written_bytes > self.limit or found.written_entries >= MOST_ENTRIES or found.hidden
         return is_too_large and not monitored.volume.is_empty_dir
 
-    def _kind_of(self, volume: Volume) -> Kind:
+    def _kind_of(self, volume: Volume) -> WorkFinder:
         several = trees_in(volume.attributes)
         return self._kind_for(
             self._table, volume.kind, volume.tree, volume.env, None if several is None else (*several,)
@@ -269,7 +269,7 @@ def _look(monitored: MonitoredVolume, mode: DeliveryMode) -> tuple[Findings, boo
     return replace(found, complete=found.complete and not mode.is_going(volume)), is_full
 
 
-def _baseline_of(kind: Kind, *trees: Path) -> Baseline:
+def _baseline_of(kind: WorkFinder, *trees: Path) -> Baseline:
     try:
         return Baseline.of(kind, trees)
     except OSError:  # The tree is damaged.
@@ -278,7 +278,7 @@ def _baseline_of(kind: Kind, *trees: Path) -> Baseline:
 
 def _kind_for(
     table: CacheTable, kind: str | None, tree: str | None, env: str | None, several: tuple[str, ...] | None
-) -> Kind:
+) -> WorkFinder:
     if several is not None:
         return SharedVolume({name: table.kind_of(name) for name in several})
     # An empty volume that names no tree could get any compiler's files, and vLLM's kind knows most of them.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tkm._common.files import read_beneath, walk_files
 from tkm.caches.evidence import Evidence, overlapping_chunks
 from tkm.caches.factors import FACTORS, flat_factors
-from tkm.caches.kind import Kind
+from tkm.caches.kind import WorkFinder
 
 _KEY_LENGTH = 52
 _KEY = re.compile(rb"[A-Za-z0-9]{%d,}" % _KEY_LENGTH)
@@ -74,7 +74,9 @@ class Baseline:
     """False if a limit was reached before all the bundles were searched."""
 
     @classmethod
-    def of(cls, kind: Kind, roots: Sequence[Path], until_ns: int | None = None, bounded: bool = True) -> "Baseline":
+    def of(
+        cls, kind: WorkFinder, roots: Sequence[Path], until_ns: int | None = None, bounded: bool = True
+    ) -> "Baseline":
         """Reads the trees in `roots` with blocking I/O. Files that were modified after `until_ns` are ignored."""
         baseline = cls()
         searched = set[int]()
@@ -93,7 +95,7 @@ class Baseline:
                     baseline._search(root / path)
         return baseline
 
-    def _add(self, kind: Kind, root: Path, path: str) -> None:
+    def _add(self, kind: WorkFinder, root: Path, path: str) -> None:
         name = path.rpartition("/")[2]
         if name == FACTORS and len(self.factors) < _MAX_FACTORS:
             self.factors.append(factors_at(root, path))

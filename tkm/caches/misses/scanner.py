@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tkm.caches.costs import Timeline, compiled_during, is_part_of_a_graph
 from tkm.caches.factors import FACTORS
-from tkm.caches.kind import UNDECIDED, Kind, Work
+from tkm.caches.kind import UNDECIDED, Work, WorkFinder
 from tkm.caches.misses.baseline import Baseline
 from tkm.caches.misses.causes import LATE_FILL, Causes, Miss
 from tkm.caches.walk import Walk
@@ -59,7 +59,7 @@ class MissScanner:
 
     def __init__(
         self,
-        kind: Kind,
+        kind: WorkFinder,
         root: Path,
         since_ns: int,
         load_baselines: LoadBaselines,

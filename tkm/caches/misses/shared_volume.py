@@ -1,24 +1,13 @@
-"""The cache kind for a volume that holds several trees, each in a directory named after the tree."""
+"""Finds the compilers' work in a volume that holds several trees, each in a directory named after the tree."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
-from tkm.caches.kind import UNDECIDED, Kind, Scan, Work
+from tkm.caches.kind import UNDECIDED, Kind, Work, WorkFinder
 
 
-class SharedVolume(Kind):
-    """Used only to scan such a volume for misses. Each tree is packed and relocated by its own kind."""
-
-    name = "shared"
-
+class SharedVolume(WorkFinder):
     def __init__(self, kinds: Mapping[str, Kind]) -> None:
         self._kinds = kinds
-
-    def detect(self, root: Path) -> bool:
-        return False
-
-    def scan(self, root: Path) -> Scan:
-        raise NotImplementedError
 
     def work_behind(self, path: str) -> Work | None:
         tree, _, within = path.partition("/")
