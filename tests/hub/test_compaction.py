@@ -25,9 +25,9 @@ def compacted(records, deny=(), max_bytes=1 << 40, expired_before=0, **last_hit)
     """Returns the records after the plan's rewrites, and the bytes that those wrote."""
     records, written = dict(records), 0
     for rewrite in plan(records, Usage(last_hit), Bounds(frozenset(deny), max_bytes, expired_before)):
-        old = {name: records.pop(name) for name in rewrite.kept}
+        old = {name: records.pop(name) for name in rewrite}
         assert len({each.partition for each in old.values()}) == 1
-        if entries := {key: old[name].entries[key] for name, keys in rewrite.kept.items() for key in keys}:
+        if entries := {key: old[name].entries[key] for name, keys in rewrite.items() for key in keys}:
             records[min(old)] = replace(old[min(old)], entries=entries)
             written += sum(entry.size for entry in entries.values())
     return records, written

@@ -15,7 +15,7 @@ from tkm.api.learning import LearningSpec
 from tkm.caches.kinds import CacheTable
 from tkm.caches.origins import Origin
 from tkm.caches.targets import gpu_target
-from tkm.hub.compaction import Bounds, Rewrite, plan
+from tkm.hub.compaction import Bounds, plan
 from tkm.hub.export import Exports
 from tkm.hub.migration import move_from_directory
 from tkm.hub.places import InRegistry
@@ -39,7 +39,7 @@ async def add(store, root, partition=KERNELS, keys=None, **origin):
 
 
 async def merge_all(store):
-    await store.rewrite(Rewrite({name: set(each.entries) for name, each in store.records.items()}))
+    await store.rewrite({name: set(each.entries) for name, each in store.records.items()})
     await store.commit(list(store.records))
 
 
@@ -201,6 +201,6 @@ async def test_a_large_export_adds_a_layer_for_new_entries_and_is_whole_again_on
     (base,) = await exported_layers()
     await add(store, root, keys=[second])
     assert (await exported_layers())[:-1] == (base,)
-    await store.rewrite(Rewrite({name: {first} & set(each.entries) for name, each in store.records.items()}))
+    await store.rewrite({name: {first} & set(each.entries) for name, each in store.records.items()})
     await store.commit(list(store.records))
     assert await exported_layers() == (base,)

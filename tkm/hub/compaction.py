@@ -20,11 +20,8 @@ _KEPT_SHARE = 0.9
 """A full cache drops more than it must, so that it does not rewrite a large segment for every new entry."""
 
 
-class Rewrite(NamedTuple):
-    """Replaces some segments of one partition by a single one, or by none if no key is kept."""
-
-    kept: dict[str, set[str]]
-    """The keys to keep of each segment, by the name of its record."""
+Rewrite = dict[str, set[str]]
+"""The keys to keep of some segments of one partition, by their records' names. One segment replaces them, or none."""
 
 
 class Bounds(NamedTuple):
@@ -62,7 +59,7 @@ def plan(records: Mapping[str, SegmentRecord], usage: Usage, bounds: Bounds) -> 
 
     every_group = [*(group for some in groups.values() for group in some), *full]
     return [
-        Rewrite({name: kept[name] for name in group})
+        {name: kept[name] for name in group}
         for group in every_group
         if len(group) > 1 or len(kept[group[0]]) < len(records[group[0]].entries)
     ]

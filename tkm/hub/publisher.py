@@ -2,8 +2,8 @@
 
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 
 from tkm._common.errors import TkmError
 from tkm._common.rates import TokenBucket
@@ -31,12 +31,6 @@ _DISK_SHARE = 0.7
 """The rest of the disk is for uploads, merges and replaced segments."""
 
 
-@dataclass
-class _Pacing:
-    publications: TokenBucket = field(default_factory=lambda: TokenBucket(per_second=1 / 60, burst=30))
-    """Every list of segments is sent to every node, so in a large fleet steady learning is published once a minute."""
-
-
 class Publisher:
     def __init__(
         self, stores: Stores, exports: Exports, blank: LearningStatus, namespace_bytes: int, nodes: Callable[[], int]
@@ -44,7 +38,8 @@ class Publisher:
         """`blank` has the fields that describe the hub. `nodes` counts the nodes that take part in learning."""
         self._stores, self._exports, self._blank = stores, exports, blank
         self._namespace_bytes, self._nodes = namespace_bytes, nodes
-        self._pacing: dict[Key, _Pacing] = {}
+        self._pacing = defaultdict[Key, TokenBucket](lambda: TokenBucket(per_second=1 / 60, burst=30))
+        """Every list of segments goes to every node, so in a large fleet steady learning is published once a minute."""
         self._sizes: dict[Key, shares.Size] = {}
         self.changed = Trigger()
         self.controller = Controller(
@@ -63,14 +58,13 @@ class Publisher:
             return None
         if not listed:
             await self._gone(learning.key, ctx)
-        pacing = self._pacing.setdefault(learning.key, _Pacing())
         status = self._blank.model_copy(update={"cache_uid": spec.cache.uid, "epoch": spec.epoch})
         try:
             store = await self._stores.of(learning)
             await store.drop_damaged_segments()
             ready, pause = _ready_to_publish(store.records)
             has_news = listed and listed.hub == status.hub and not all(each.manifest for each in ready.values())
-            if has_news and (wait := pacing.publications.take(min(self._nodes() / _NODES_PER_TOKEN, 1))):
+            if has_news and (wait := self._pacing[learning.key].take(min(self._nodes() / _NODES_PER_TOKEN, 1))):
                 return Requeue(after=wait)
             self._note_size(learning, ready.values())
             room = min(self._room_for(learning.key), spec.max_bytes)

@@ -168,18 +168,18 @@ class CacheStore:
             self._uncommitted[record.content] = layer.rename(self.new_file())
             self._remember(record)
 
-    async def rewrite(self, rewrite: Rewrite) -> str | None:
+    async def rewrite(self, kept: Rewrite) -> str | None:
         """Returns the new segment's content, if any. Uploads continue meanwhile, since they only add newer entries."""
-        old = sorted((self.records[name] for name in rewrite.kept), key=lambda record: record.learned_at)
+        old = sorted((self.records[name] for name in kept), key=lambda record: record.learned_at)
         pieces, origins, files = list[Piece](), dict[str, Origin](), [self.new_file() for _ in range(len(old) + 1)]
         try:
             for record, file in zip(old, files, strict=False):
-                if (keys := rewrite.kept[record.content]) and (layer := await self._layer_of(record, file)):
+                if (keys := kept[record.content]) and (layer := await self._layer_of(record, file)):
                     pieces.append(Piece(layer, record.entries, keys))
                     origins |= {key: record.entries[key] for key in keys}
             partition, size = old[-1].partition, sum(origin.size for origin in origins.values())
             merged = await in_thread(layers.merge, partition.tree, pieces, size, files[-1]) if pieces else None
-            self._forget(rewrite.kept, partition)
+            self._forget(kept, partition)
             if merged:
                 self.take(new := image.new_record(partition, old[-1].source, origins, *merged), files[-1])
             return new.content if merged else None
