@@ -74,19 +74,19 @@ class Settings:
 
 class Agent:
     def __init__(self, manager: Manager, settings: Settings, config: Config) -> None:
-        self._manager, self._settings = manager, settings
+        self._manager, self._settings, node_name = manager, settings, settings.node_name
         self._report_trigger, self._prefetch_trigger = Trigger(), Trigger()
         self._needs_cleanup = asyncio.Event()
         self._node_changed = asyncio.Event()
 
         self._store = store = TreeStore(settings.store_dir, self._recheck_everything)
         deliveries = manager.informer(Delivery)
-        node = manager.informer(Node, scope_of_node(settings.node_name))
+        node = manager.informer(Node, scope_of_node(node_name))
         deliveries.subscribe(lambda _: self._report_and_clean_up())
         node.subscribe(self._on_node)
-        self._delivery_cache = DeliveryCache(store.root / "catalog", deliveries, node)
+        self._delivery_cache = cache = DeliveryCache(store.root / "catalog", deliveries, node)
         drivers = DriverSearch(settings.host_root, (*config.agent.driver_roots, *USUAL_ROOTS))
-        self._inventory = Inventory(self._delivery_cache.node, settings.simulate, self._recheck_everything, drivers)
+        self._inventory = Inventory(cache.node, settings.simulate, self._recheck_everything, drivers)
         self._registries = registry_clients(config)()
         self._hub = HubClient(settings.hub_token_file)
         repository = config.learning.repository
@@ -95,32 +95,31 @@ class Agent:
         self._metrics = metrics = AgentMetrics(manager.registry)
         capacity = Capacity(store, config.agent.store_size, self._current_trees, self._mounted_layers, metrics)
         self._puller = Puller(store, capacity, access, metrics, config.agent.parallel_pulls, self._recheck_everything)
-        resolver = ContentResolver(manager.client, self._delivery_cache, self._inventory, store, self._puller)
+        resolver = ContentResolver(manager.client, cache, self._inventory, store, self._puller)
         self._files = files = VolumeFiles(store.root)
         self._csi = _csi_mode(files, settings, config)
         modes = Modes(self._csi, FillMode(files))
-        self._pod_reports: PodReports = PodReports(settings.node_name, lambda: self._monitor.all(), self._is_spooled)  # noqa: PLW0108
+        self._hub_syncs = syncs = HubSyncs(store.root / "learned", cache, self._new_hub_sync)
+        metrics.spooled_bytes.set_function(syncs.spooled_bytes)
+        self._pod_reports: PodReports = PodReports(node_name, lambda: self._monitor.all(), syncs.has_batches_of)  # noqa: PLW0108
         self._table = table = cache_table(config.caches)
         self._monitor = VolumeMonitor(files, modes, table, config.agent.volume_size, metrics, self._pod_reports.changed)
         self._volumes = VolumeManager(
             files, modes, resolver, self._monitor, manager.recorder, metrics, self._needs_cleanup.set
         )
-        pods = manager.informer(NodePod, scope_of_pods(settings.node_name))
+        pods = manager.informer(NodePod, scope_of_pods(node_name))
         self._filler = Filler(pods, settings.kubelet_dir, self._volumes, manager.recorder)
-        cache = self._delivery_cache
-        self._hub_syncs = HubSyncs(store.root / "learned", cache, self._new_hub_sync)
-        metrics.spooled_bytes.set_function(self._hub_syncs.spooled_bytes)
         self._runtime = Runtime(
             settings.runtime_sockets, settings.kubelet_dir, settings.host_root, lambda: self._monitor.opens
         )
-        self._tracker = Tracker(pods, cache, self._volumes, self._inventory, self._hub_syncs, self._new_container)
+        self._tracker = Tracker(pods, cache, self._volumes, self._inventory, syncs, self._new_container)
         self._volumes.observer, self._monitor.on_learned_hits = self._tracker, self._tracker.note_hits
         self._cleaner = Cleaner(store, capacity, cache, self._puller, self._volumes, self._current_trees)
-        self._taint = StartupTaint(settings.node_name, config.agent.startup_taint)
+        self._taint = StartupTaint(node_name, config.agent.startup_taint)
 
         prefetch = Controller(Delivery, self._prefetch, name="prefetch")
         manager.add(prefetch.triggered_by(self._prefetch_trigger, delay=0.05))
-        manager.add(reporter(settings.node_name, self._report, self._report_trigger))
+        manager.add(reporter(node_name, self._report, self._report_trigger))
         manager.add(self._pod_reports.controller)
         manager.add(self._taint.controller)
         manager.add_task(self._once_synced)
@@ -169,7 +168,7 @@ class Agent:
     async def _once_synced(self) -> None:
         settings = self._settings
         self._needs_cleanup.set()
-        self._wake_tracker()
+        self._tracker.changed.set()
         self._pod_reports.catch_up()
         if self._delivery_cache.node() is None:
             _log.warning("the Node does not exist, so nothing is reported or prefetched", node=settings.node_name)
@@ -178,19 +177,13 @@ class Agent:
                 self._manager.client, settings.namespace, settings.node_name, settings.heartbeat_period
             )
 
-    def _is_spooled(self, pod_uid: str) -> bool:
-        return self._hub_syncs.has_batches_of(pod_uid)
-
     def _published(self) -> None:
-        self._wake_tracker()
-        self._pod_reports.note_publication()
-
-    def _wake_tracker(self) -> None:
         self._tracker.changed.set()
+        self._pod_reports.note_publication()
 
     def _report_and_clean_up(self) -> None:
         self._report_trigger.fire()
-        self._wake_tracker()
+        self._tracker.changed.set()
         self._needs_cleanup.set()
 
     def _recheck_everything(self) -> None:

@@ -3,14 +3,14 @@
 import contextlib
 import os
 import re
-import stat
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
-from tkm._common.files import open_beneath, read_beneath
+from tkm._common.files import read_beneath
 from tkm.caches.evidence import overlapping_chunks
 from tkm.caches.kind import Work
+from tkm.caches.walk import entries_beneath, regular_file_beneath
 
 Interval = tuple[int, int]
 """A start and an end, in nanoseconds."""
@@ -45,18 +45,17 @@ def graph_seconds(graph: Path) -> float:
 def compiled_during(root: Path, path: str, work: Work) -> Interval | None:
     """Returns when the compiler worked on the file at `path`, if the files show that. `root` may be a pod's."""
     directory, _, name = path.rpartition("/")
-    with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as stack:
-        stack.callback(os.close, parent := open_beneath(root, directory, os.O_DIRECTORY))
-        stack.callback(os.close, file := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent))
-        if not stat.S_ISREG((status := os.fstat(file)).st_mode):
+    with contextlib.suppress(OSError, ValueError), regular_file_beneath(root, path) as file:
+        if file is None:
             return None
+        status = file.stat()
         if work.role == "graph":
-            seconds = graph_seconds(Path(f"/proc/self/fd/{file}")) if status.st_size < _LARGEST_GRAPH else 0
+            seconds = graph_seconds(file) if status.st_size < _LARGEST_GRAPH else 0
             start = status.st_mtime_ns - int(seconds * 1e9)
         elif log := read_beneath(root, f"{directory}/.ninja_log", 1 << 20, from_end=True):
             start = status.st_mtime_ns - _ninja_milliseconds(log) * 10**6
         else:
-            siblings = islice(stack.enter_context(os.scandir(parent)), _MOST_SIBLINGS)
+            siblings = islice(entries_beneath(root, directory), _MOST_SIBLINGS)
             stem = f"{name.partition('.')[0]}."
             inputs = (each for each in siblings if work.role == "kernel" or _is_source(each.name, stem))
             start = min(each.stat(follow_symlinks=False).st_mtime_ns for each in inputs)

@@ -4,13 +4,13 @@ import json
 import os
 import pickletools
 import re
-import stat
 from pathlib import Path
 from typing import BinaryIO
 
-from tkm._common.files import open_beneath, read_small
+from tkm._common.files import read_small
 from tkm._common.threads import checkpoint
 from tkm.caches.elf import is_cut_short
+from tkm.caches.walk import regular_file_beneath
 
 _BINARY = re.compile(r".*\.(so(\.\d+)*|o|cubin|hsaco|co)")
 _JSON = (".json", ".best_config")
@@ -58,14 +58,8 @@ def damage_beneath(root: Path, path: str) -> str | None:
     """Checks a library or a header in a directory that an untrusted process is writing to."""
     if not (is_binary(name := os.path.basename(path)) or name.endswith(".gch")):
         return None
-    try:
-        handle = open_beneath(root, path, os.O_PATH)
-    except OSError:
-        return None
-    try:
-        return damage_in(f"/proc/self/fd/{handle}", name=name) if stat.S_ISREG(os.fstat(handle).st_mode) else None
-    finally:
-        os.close(handle)
+    with regular_file_beneath(root, path) as file:
+        return damage_in(file, name=name) if file else None
 
 
 def _is_json(content: bytes) -> bool:

@@ -1,11 +1,23 @@
-"""Lists directories that a pod is writing to. It can swap files at any moment, so no link is followed."""
+"""Reads directories that a pod is writing to. It can swap files at any moment, so no link is followed."""
 
 import contextlib
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tkm._common.files import open_beneath
+
+
+@contextlib.contextmanager
+def regular_file_beneath(root: Path, path: str) -> Iterator[Path | None]:
+    """Yields a path that stays with the same file, or None if there is no regular file. A device is never opened."""
+    with contextlib.ExitStack() as stack:
+        found = None
+        with contextlib.suppress(OSError):
+            stack.callback(os.close, handle := open_beneath(root, path, os.O_PATH))
+            found = Path(f"/proc/self/fd/{handle}") if stat.S_ISREG(os.fstat(handle).st_mode) else None
+        yield found
 
 
 def entries_beneath(root: Path, directory: str) -> Iterator[os.DirEntry[str]]:

@@ -95,8 +95,8 @@ class Healing:
         if proof.has_succeeded or (proof.is_counted and not self._may_have_just_loaded(proof, at)):
             self.trials.failures = []
         elif not member.pod.is_being_removed:
-            self._has_progressed = await in_thread(self._trees.was_written_since, proof.started_at)
-            is_stuck = not self._has_progressed and await in_thread(self._trees.was_written_since, 0)
+            written_at = await in_thread(self._trees.last_written_at)
+            self._has_progressed, is_stuck = written_at >= proof.started_at, 0 < written_at < proof.started_at
             self.trials.note_failure(self.given is not None or is_stuck, proof, at)
             for volume_id in member.volume_ids:
                 await self._monitor.discount_hits(volume_id)
@@ -126,7 +126,7 @@ class Healing:
             await in_thread(self._trees.remove, is_suspect, before)
             await self._receiving.forget(lambda *_: True)
         elif self._member.enrolment.is_cold and not is_cold:
-            await self._restore_image()
+            await self._receiving.restore_image(self._member.volumes)
         await self._member.save(is_cold=is_cold)
 
     async def _remove_leftovers(self, before: float) -> None:
@@ -159,14 +159,10 @@ class Healing:
         """For a restart with another image, other code or a new epoch. Returns how many files it removed."""
         removed = await in_thread(self._trees.remove, lambda *_: True, before)
         await self._receiving.forget(lambda *_: True)
-        await self._restore_image()
+        await self._receiving.restore_image(self._member.volumes)
         self.trials, self.given, self._is_tidy = Trials(), None, True
         await self._member.save(epoch=self._member.epoch, may_teach=True, is_cold=False)
         return removed
-
-    async def _restore_image(self) -> None:
-        for volume in self._member.volumes:
-            await self._receiving.restore_image(volume)
 
     def _update_given(self) -> None:
         member, receiving = self._member, self._receiving

@@ -27,9 +27,9 @@ class Trees:
 
         return sum(map(remove_in, self._places))
 
-    def was_written_since(self, moment: float) -> bool:
+    def last_written_at(self) -> float:
         written = (files for place in self._places for files in place.written().files.values())
-        return any(status.st_ctime >= moment for files in written for status in files.values())
+        return max((status.st_ctime for files in written for status in files.values()), default=0)
 
     def remove_leftovers(self, deny: Collection[str], withdrawn: Collection[tuple[Place, str]], before: float) -> None:
         """Removes stale locks, half-written files and entries, and what the cache has withdrawn."""

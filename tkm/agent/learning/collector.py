@@ -23,6 +23,7 @@ from tkm.agent.learning.places import MOST_LISTED, ListedFiles, Place
 from tkm.api.hub import MAX_ENTRY_BYTES, MAX_FILES_PER_ENTRY
 from tkm.caches.learnable import SNAPSHOT, Scope, damage_in_entry, kind_of_part
 from tkm.caches.relocate import usual_location
+from tkm.caches.walk import regular_file_beneath
 
 QUIET_SECONDS = 2.0
 """An entry that no file marks as complete is taken once nothing in its part of the tree has changed for this long."""
@@ -217,10 +218,9 @@ class Collector:
 
     def _is_locked(self, path: str) -> bool:
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-            stack.callback(os.close, handle := open_beneath(self.place.view, self.place.in_volume(path), os.O_PATH))
-            if not stat.S_ISREG(os.fstat(handle).st_mode):
+            if not (lock := stack.enter_context(regular_file_beneath(self.place.view, self.place.in_volume(path)))):
                 return False
-            stack.callback(os.close, file := os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK))
+            stack.callback(os.close, file := os.open(lock, os.O_RDONLY | os.O_NONBLOCK))
             if fcntl.fcntl(file, fcntl.F_GETLK, _LOCK_QUERY)[:2] != struct.pack("h", fcntl.F_UNLCK):
                 return True
             try:

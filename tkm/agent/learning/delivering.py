@@ -89,7 +89,8 @@ class Delivering:
         await receiving.stage(delivery, wanted, hub_sync.learned.deny)
         self.is_prepared = all(part in receiving.problems or receiving.is_ready(part, wanted[part]) for part in wanted)
         if moment.actual:
-            await self._reveal([part for part in receiving.staged if part.scope not in WORKLOAD_SCOPES])
+            kernels = [part for part in receiving.staged if part.scope not in WORKLOAD_SCOPES]
+            await receiving.reveal(kernels, is_late=self._has_revealed)
         pause = _RETRY_SECONDS if receiving.problems else _NEVER
         if self._vote and not self._agreement:
             pause = min(pause, await self._ask_gang(hub_sync, self._vote, _of_workload(wanted)))
@@ -97,7 +98,8 @@ class Delivering:
             if not self._vote or (self._agreement and self._agreement.is_warm):
                 staged = [part for part in receiving.staged if part.scope in WORKLOAD_SCOPES]
                 await self._note_missed(staged, moment)
-                await self._reveal([part for part in staged if part not in self._missed])
+                in_time = [part for part in staged if part not in self._missed]
+                await receiving.reveal(in_time, is_late=self._has_revealed)
             self._has_revealed = True
             if hub_sync.learned.segments and not (self._has_compared or _of_workload(everything)):
                 pause = min(pause, await self._compare(hub_sync, moment.actual))
@@ -126,10 +128,6 @@ class Delivering:
                 self._agreement = None  # The container is not what its spec suggested.
                 return wanted
         return kept
-
-    async def _reveal(self, parts: list[Part]) -> None:
-        if parts:
-            await self.receiving.reveal(parts, is_late=self._has_revealed)
 
     async def _note_missed(self, parts: list[Part], moment: Moment) -> None:
         self._missed.difference_update(parts)

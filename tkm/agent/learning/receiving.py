@@ -259,9 +259,9 @@ class Receiving:
                     volume_id, learned_layers=(), learned_parts={}, learned_entries=0, copied_bytes=0
                 )
 
-    async def restore_image(self, volume: Volume) -> None:
-        """Copies the files of the cache's image back, after they were removed from the volume."""
-        if volume.layers:
+    async def restore_image(self, volumes: Sequence[Volume]) -> None:
+        """Copies the files of the cache's image back, after they were removed from the volumes."""
+        for volume in (each for each in volumes if each.layers):
             copier = await in_thread(Copier, [self._store.root / each for each in volume.layers])
             async with self._volumes.turn_to_copy:
                 await in_thread(copier.copy_into, volume.target, volume.handed_over_ns)
