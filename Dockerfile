@@ -35,7 +35,7 @@ RUN python3 -m compileall -q -j 0 -x '/(test|tests|idlelib|lib2to3|site-packages
 COPY --from=build /opt/tkm /opt/tkm
 COPY LICENSE /licenses/LICENSE
 
-ARG VERSION=0.1.0
+ARG VERSION=0.2.0
 ARG RELEASE=1
 ARG REVISION=unknown
 ARG VENDOR="The Triton Kernel Manager project"

@@ -5,7 +5,7 @@ NOX = .venv/bin/nox
 # The cluster targets need only kubectl, and the image targets need only a container tool.
 CONTAINER_TOOL ?= docker
 KUBECTL ?= kubectl
-IMAGE = $(or $(IMG),tkm:0.1.0)
+IMAGE = $(or $(IMG),tkm:0.2.0)
 export IMG OVERLAY KUBECTL FORCE BASE_IMAGE BUILD_FLAGS
 
 .DEFAULT_GOAL := help

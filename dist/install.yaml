@@ -5028,7 +5028,7 @@ subjects:
 apiVersion: v1
 data:
   config.yaml: |
-    # Read by the operator and the agents. docs/install.md lists every key.
+    # Read by the operator and the agents. docs/reference.md lists every key.
     logging:
       level: info
       format: json
@@ -5038,7 +5038,7 @@ metadata:
     app.kubernetes.io/managed-by: kustomize
     app.kubernetes.io/name: tkm
     app.kubernetes.io/part-of: tkm
-  name: tkm-config-c424cg79c2
+  name: tkm-config-74h2kh57m9
   namespace: tkm-system
 ---
 apiVersion: v1
@@ -5147,7 +5147,7 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: status.podIP
-        image: tkm:0.1.0
+        image: tkm:0.2.0
         livenessProbe:
           httpGet:
             path: /healthz
@@ -5209,7 +5209,7 @@ spec:
       terminationGracePeriodSeconds: 15
       volumes:
       - configMap:
-          name: tkm-config-c424cg79c2
+          name: tkm-config-74h2kh57m9
         name: config
       - emptyDir: {}
         name: tmp
@@ -5261,7 +5261,7 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.name
-        image: tkm:0.1.0
+        image: tkm:0.2.0
         lifecycle:
           preStop:
             sleep:
@@ -5333,7 +5333,7 @@ spec:
         whenUnsatisfiable: ScheduleAnyway
       volumes:
       - configMap:
-          name: tkm-config-c424cg79c2
+          name: tkm-config-74h2kh57m9
         name: config
       - emptyDir: {}
         name: tmp
@@ -5611,7 +5611,7 @@ spec:
           value: all
         - name: NVIDIA_DRIVER_CAPABILITIES
           value: utility
-        image: tkm:0.1.0
+        image: tkm:0.2.0
         livenessProbe:
           httpGet:
             path: /healthz?exclude=watches
@@ -5682,7 +5682,7 @@ spec:
       - operator: Exists
       volumes:
       - configMap:
-          name: tkm-config-c424cg79c2
+          name: tkm-config-74h2kh57m9
         name: config
       - emptyDir: {}
         name: tmp

@@ -4,4 +4,4 @@ The public API is the names in `__all__` of `tkm.kube`, `tkm.informers`, `tkm.ru
 `tkm.operator`. Everything else, including any attribute or module named `internal`, may change in any release.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -7,7 +7,7 @@ image:
 # Secrets in the release's namespace for pulling that image, as in [{name: registry}].
 imagePullSecrets: []
 
-# The configuration of the operator, the agents and the hub. docs/install.md lists every key.
+# The configuration of the operator, the agents and the hub. docs/reference.md lists every key.
 config:
   logging:
     level: info
@@ -94,7 +94,3 @@ crds:
 # because Helm itself needs the namespace before it can store a release there.
 namespace:
   manage: false
-
-# An upgrade fails if it would remove a key of `config`, the CA, the proxy or the image's repository.
-# Set this for an upgrade that is meant to.
-acceptDroppedSettings: false

@@ -19,6 +19,9 @@ CHART = ROOT / "charts/tkm"
 WITH_OBJECTS = ("cert-manager", "gke", "hub-volume", "monitoring", "network-policy", "openshift")
 """The components that add objects. What components change in other objects, the chart's templates repeat."""
 
+HELMS = ("helm", "helm3")
+"""The programs of Helm 4 and Helm 3."""
+
 Json = dict[str, Any]
 
 
@@ -85,7 +88,7 @@ class Namespace(Section):
 class Values(Section):
     image: Image
     image_pull_secrets: list[Named] = []
-    config: Config
+    config: Config = Config()
     ca_bundle: str
     proxy: Proxy
     platform: Literal["", "openshift", "tanzu", "gke"]
@@ -97,18 +100,19 @@ class Values(Section):
     cert_manager: Switch
     crds: Switch
     namespace: Namespace
-    accept_dropped_settings: bool
+    # It has no effect, but values files that were written for 0.1.0 may set it.
+    accept_dropped_settings: bool = False
     # A parent chart passes these two.
     global_: Annotated[Json, Field(alias="global")] = {}
     enabled: bool = True
 
 
-def helm(*arguments, plane=None, fails=False):
+def helm(*arguments, plane=None, fails=False, version="helm"):
     """Runs Helm, on a control plane if one is given. Returns its output, or its error if it is meant to fail."""
     cluster = [f"--kubeconfig={plane.kubeconfig}"] if plane else []
     with tempfile.TemporaryDirectory() as home:
         variables = os.environ | {"HOME": home, "KUBECONFIG": os.devnull}
-        command = [program("helm"), *arguments, *cluster]
+        command = [program(version), *arguments, *cluster]
         done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     assert bool(done.returncode) is fails, done.stderr
     return done.stderr if fails else done.stdout
@@ -126,4 +130,27 @@ def chart_files(header):
     for name, objects in parts.items():
         text = yaml.dump(objects, Dumper=yaml.CSafeDumper, width=120)
         yield CHART / f"base/{name}.yaml", header + re.sub(r"tkm-config-\w{10}\b", "tkm-config", text)
-    yield CHART / "values.schema.json", json.dumps(Values.model_json_schema(), indent=2) + "\n"
+    yield CHART / "values.schema.json", json.dumps(_values_schema(), indent=2) + "\n"
+
+
+def _values_schema():
+    """YAML reads a section as null once its last key is removed. The programs accept that, and so must Helm."""
+    schema = Values.model_json_schema()
+    del schema["properties"]["config"]["default"]
+    for name in ("Config", *Config.model_json_schema()["$defs"]):
+        section = schema["$defs"][name]
+        optional = [
+            each for key, each in section.get("properties", {}).items() if key not in section.get("required", ())
+        ]
+        for each in (section, *optional):
+            _allow_null(each)
+    return schema
+
+
+def _allow_null(schema):
+    if "type" in schema:
+        schema["type"] = [schema["type"], "null"]
+    if "enum" in schema:
+        schema["enum"].append(None)
+    if "anyOf" in schema and {"type": "null"} not in schema["anyOf"]:
+        schema["anyOf"].append({"type": "null"})

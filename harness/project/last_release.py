@@ -1,5 +1,6 @@
-"""Takes the files of the last release from the repository's history."""
+"""Takes the files and the documented examples of the last release from the repository's history."""
 
+import re
 import subprocess
 
 from harness.project.manifests import ROOT
@@ -13,3 +14,14 @@ def check_out(directory):
     if archive.returncode == 0:
         subprocess.run(["tar", "-x", "-C", directory], input=archive.stdout, check=True)
     return archive.returncode == 0
+
+
+def user_docs(directory):
+    """Returns the text of each page in a directory that `check_out` filled, except for the generated reference."""
+    pages = [directory / "README.md", *sorted(directory.glob("docs/*.md"))]
+    return {page.name: page.read_text() for page in pages if page.name != "reference.md"}
+
+
+def code_blocks(text, *languages):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    return [code for language, code in found if language in languages]

@@ -41,7 +41,7 @@ spec:
                   - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
       containers:
         - name: agent
-          image: tkm:0.1.0
+          image: tkm:0.2.0
           command: [tkm-agent]
           args:
             - --config=/etc/tkm/config/config.yaml

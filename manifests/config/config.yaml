@@ -1,4 +1,4 @@
-# Read by the operator and the agents. docs/install.md lists every key.
+# Read by the operator and the agents. docs/reference.md lists every key.
 logging:
   level: info
   format: json

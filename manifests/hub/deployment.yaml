@@ -42,7 +42,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: hub
-          image: tkm:0.1.0
+          image: tkm:0.2.0
           command: [tkm-hub]
           args:
             - --config=/etc/tkm/config/config.yaml

@@ -41,7 +41,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: manager
-          image: tkm:0.1.0
+          image: tkm:0.2.0
           command: [tkm-operator]
           args:
             - --config=/etc/tkm/config/config.yaml

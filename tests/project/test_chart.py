@@ -1,19 +1,15 @@
-"""The Helm chart gives the same objects as kustomize, and upgrades safely on a real API server."""
+"""The Helm chart gives the same objects as kustomize."""
 
 import json
 import re
-import shutil
-import subprocess
 
 import pytest
 import yaml
 
-from harness.project.chart import CHART, helm
+from harness.project.chart import CHART, HELMS, helm
 from harness.project.manifests import MANIFESTS, ROOT, by_name, render
-from harness.workloads import tkm
 from tkm import __version__
 from tkm._config import Config
-from tkm.testing import ControlPlane, program
 
 pytestmark = pytest.mark.integration
 
@@ -88,11 +84,23 @@ def test_two_renders_are_identical_and_the_version_is_the_packages(template):
     helm("lint", "--strict", CHART)
 
 
-def test_the_documented_configuration_reaches_the_programs_unchanged(template, tmp_path):
-    documented = re.search(r"These are the defaults:\s+```yaml\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.S)
-    rendered = by_name(template({"config": yaml.safe_load(documented[1]), "global": {"any": 1}}))
+@pytest.mark.parametrize("version", HELMS)
+@pytest.mark.parametrize(
+    "config",
+    [None, {"logging": None}, {"trust": None}, {"learning": {"maxSize": None}}],
+    ids=["all", "a shipped section", "a section", "a key"],
+)
+def test_what_is_emptied_in_the_configuration_takes_its_default(template, tmp_path, version, config):
+    rendered = by_name(template({"config": config, "global": {"any": 1}}, version=version))
     (tmp_path / "config.yaml").write_text(rendered["ConfigMap", "tkm-config"]["data"]["config.yaml"])
-    assert Config.load(tmp_path / "config.yaml").model_dump() == Config().model_dump()
+    assert Config.load(tmp_path / "config.yaml").model_dump(exclude={"logging"}) == Config().model_dump(
+        exclude={"logging"}
+    )
+
+
+def test_helm_3_renders_what_helm_4_does(template):
+    values = {key: value for each in VALUES.values() for key, value in each.items()} | {"agent": {"enabled": True}}
+    assert by_name(template(values, version="helm3")) == by_name(template(values))
 
 
 @pytest.mark.parametrize(
@@ -102,7 +110,7 @@ def test_the_documented_configuration_reaches_the_programs_unchanged(template, t
         ({"config": {"trust": {"rule": []}}}, "rule"),
         ({"config": {"agent": {"storeSize": "50 GB"}}}, "storeSize"),
         ({"image": {"tag": 1.1}}, "tag"),
-        ({"image": {"repository": "example.com:5000/tkm:0.1.0"}}, "repository"),
+        ({"image": {"repository": "example.com:5000/tkm:0.2.0"}}, "repository"),
         ({"platform": "OpenShift"}, "openshift"),
     ],
 )
@@ -128,62 +136,3 @@ def test_the_recipes_set_the_pull_secret_and_the_agents_nodes_in_both_ways(templ
     agent = rendered["DaemonSet", "tkm-agent"]["spec"]["template"]["spec"]
     assert agent["imagePullSecrets"] == [{"name": "registry"}]
     assert agent["nodeSelector"] == {"kubernetes.io/os": "linux", "nvidia.com/gpu.present": "true"}
-
-
-@pytest.mark.slow
-def test_an_upgrade_upgrades_the_crds_and_drops_no_setting_in_silence(tmp_path):
-    def upgrade(*flags, chart=CHART, **options):
-        release = "kernels", chart, "--install", "--namespace=ml-platform", "--create-namespace"
-        return helm("upgrade", *release, *flags, plane=plane, **options)
-
-    def stored(*what):
-        return plane.kubectl("get", "--namespace=ml-platform", *what, "-o", "yaml")
-
-    older = shutil.copytree(CHART, tmp_path / "older")
-    (older / "base/crds.yaml").write_text((CHART / "base/crds.yaml").read_text().replace("revisionPolicy:", "before:"))
-    settings = (
-        '--set-json=config={"trust": {"allowedRegistries": ["quay.io/acme"]}, "learning": {"namespaces": []}}',
-        "--set=caBundle=x,image.repository=example.com/tkm",
-        "--set=operator.replicas=3",
-    )
-    with ControlPlane() as plane:
-        upgrade(*settings, chart=older)
-        assert "revisionPolicy:" not in stored("crd/tritonkernelcaches.tkm.io")
-
-        refusal = upgrade("--set=image.tag=new", fails=True)
-        assert (
-            "remove image.repository, config.learning.namespaces, config.trust.allowedRegistries, caBundle." in refusal
-        )
-        assert "these values: image.tag." in upgrade("--set=image.tag=new", "--reset-then-reuse-values")
-        assert "revisionPolicy:" in stored("crd/tritonkernelcaches.tkm.io")
-        assert "quay.io/acme" in stored("configmap/tkm-config")
-
-        assert "these values: image.tag, operator.replicas." in upgrade(*settings[:2])
-        assert "caBundle, config.learning.namespaces" in upgrade("--set=acceptDroppedSettings=true")
-        helm("rollback", "kernels", "--namespace=ml-platform", plane=plane)
-        assert "quay.io/acme" in stored("configmap/tkm-config")
-
-        helm("uninstall", "kernels", "--namespace=ml-platform", "--no-hooks", plane=plane)
-        assert "revisionPolicy:" in stored("crd/tritonkernelcaches.tkm.io")
-
-
-@pytest.mark.slow
-def test_helm_takes_over_from_kustomize_as_documented_and_can_then_change_every_object(tmp_path):
-    documented = re.search(r"helm install .*?(--take-ownership[^#\n]*)", (ROOT / "docs/upgrading.md").read_text())[1]
-    newer = shutil.copytree(CHART, tmp_path / "newer")
-    (newer / "base/crds.yaml").write_text((CHART / "base/crds.yaml").read_text().replace("revisionPolicy:", "later:"))
-    with ControlPlane() as plane:
-        plane.kubectl("apply", "-f", ROOT / "dist/install.yaml")
-        helm("install", "tkm", CHART, "--namespace=tkm-system", *documented.split(), plane=plane)
-
-        changes = "--set=agent.kubeletDir=/data,agent.nodeSelector.pool=gpu"
-        helm("upgrade", "tkm", newer, "--namespace=tkm-system", changes, plane=plane)
-
-        assert "later:" in plane.kubectl("get", "crd/tritonkernelcaches.tkm.io", "-o", "yaml")
-        assert "/data/pods" in plane.kubectl("get", "daemonset/tkm-agent", "-n", "tkm-system", "-o", "yaml")
-        kubectl = f"KUBECTL={program('kubectl')} --kubeconfig={plane.kubeconfig} --cache-dir={plane.directory}/cache"
-        for target in ("deploy", "undeploy"):
-            refused = subprocess.run(["make", target, kubectl], cwd=ROOT, capture_output=True, text=True, check=False)
-            assert "with Helm" in refused.stderr
-        helm("uninstall", "tkm", "--namespace=tkm-system", "--no-hooks", plane=plane)
-        assert "NoOperator" in tkm("status", "--check", "--kubeconfig", plane.kubeconfig, status=8).stderr

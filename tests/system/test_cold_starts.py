@@ -144,7 +144,7 @@ async def test_the_first_pod_of_a_new_node_waits_for_the_gpu_driver_and_is_warm(
 
 
 async def test_the_agent_removes_every_startup_taint_that_the_manuals_recipes_use(rig):
-    recipes = "".join((ROOT / "docs/clusters.md").read_text().split("```")[1::2])
+    recipes = "".join((ROOT / "docs/install.md").read_text().split("```")[1::2])
     keys = set(re.findall(r"[\w.-]+/[\w-]*not-ready", recipes))
     assert len(keys) == 2
     taints = [{"key": key, "effect": "NoSchedule"} for key in (*keys, "nvidia.com/gpu")]

@@ -20,11 +20,13 @@ PINNED = (
 )
 _ON_DEMAND = {
     "helm": ("kubernetes-helm ==4.2.0",),
+    "helm3": ("kubernetes-helm ==3.19.0",),
     "lua": ("lua ==5.5.0",),
     "oras": ("oras ==1.2.3",),
     "skopeo": ("skopeo ==1.22.0",),
 }
 """Programs that few tests need. Each is installed on its own."""
+_FILE_NAMES = {"helm3": "helm"}
 
 
 class SetupError(Exception):
@@ -40,7 +42,7 @@ def program(name: str) -> Path:
         if found := shutil.which(name):
             return Path(found)
         raise SetupError(f"{name} is not on PATH: install it, or unset TKM_PROGRAMS to use a pinned one")
-    path = installed(_ON_DEMAND.get(name, PINNED)) / name
+    path = installed(_ON_DEMAND.get(name, PINNED)) / _FILE_NAMES.get(name, name)
     if not path.exists():
         raise SetupError(f"{name} is not among the pinned programs in {path.parent}")
     return path

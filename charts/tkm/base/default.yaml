@@ -1071,7 +1071,7 @@
             valueFrom:
               fieldRef:
                 fieldPath: status.podIP
-          image: tkm:0.1.0
+          image: tkm:0.2.0
           livenessProbe:
             httpGet:
               path: /healthz
@@ -1184,7 +1184,7 @@
             valueFrom:
               fieldRef:
                 fieldPath: metadata.name
-          image: tkm:0.1.0
+          image: tkm:0.2.0
           lifecycle:
             preStop:
               sleep:
@@ -1498,7 +1498,7 @@
             value: all
           - name: NVIDIA_DRIVER_CAPABILITIES
             value: utility
-          image: tkm:0.1.0
+          image: tkm:0.2.0
           livenessProbe:
             httpGet:
               path: /healthz?exclude=watches

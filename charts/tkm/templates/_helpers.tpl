@@ -24,13 +24,3 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $parent := index . 0 }}{{ $key := index . 1 }}
 {{- with index . 2 }}{{ $_ := set $parent $key (concat (get $parent $key | default list) .) }}{{ end }}
 {{- end }}
-
-{{- /* Takes (list PATH VALUE), and prints a line with the path and a hash for each setting in it that is not null. */}}
-{{- define "tkm.settings" }}
-{{- $path := index . 0 }}{{ $value := index . 1 }}
-{{- if kindIs "map" $value }}
-{{- range $key, $inner := $value }}{{ include "tkm.settings" (list (printf "%s.%s" $path $key) $inner) }}{{ end }}
-{{- else if not (kindIs "invalid" $value) }}
-{{ trimPrefix "." $path }} {{ toJson $value | sha256sum | trunc 8 }}
-{{- end }}
-{{- end }}

@@ -1,6 +1,4 @@
 {{- $maps := dict "tkm-config" (dict "config.yaml" (toYaml .Values.config)) }}
-{{- /* The next upgrade compares its values with these, to tell what it changes. */}}
-{{- $_ := set $maps "tkm-values" (dict "hashes" (include "tkm.settings" (list "" .Values.AsMap) | trim)) }}
 {{- with .Values.caBundle }}
 {{- $_ := set $maps "tkm-ca" (dict "ca.crt" .) }}
 {{- end }}
