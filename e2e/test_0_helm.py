@@ -5,13 +5,12 @@ import yaml
 
 from e2e import images
 from e2e.cluster import OPERATOR, ROOT, until
-from e2e.learner import Learner
 from e2e.scale_to_zero import warm_after_scaling_to_zero
 from e2e.tenant import Tenant
+from e2e.upgrade import warm_across_an_upgrade
 from harness.project import last_release
 from harness.project.bundle import bundle_files, install_as_olm
 from harness.project.manifests import render
-from harness.workloads import run_triton, tkm, tkm_json
 from tkm import __version__
 from tkm.testing import program
 
@@ -27,23 +26,33 @@ def cluster(empty_cluster, machines):
     empty_cluster.kubectl("delete", "namespace", "tkm-system", "--ignore-not-found")
 
 
-def helm(cluster, *arguments, check=True):
-    return cluster.run(program("helm"), *arguments, check=check)
+def helm(cluster, *arguments, check=True, version="helm"):
+    return cluster.run(program(version), *arguments, check=check)
 
 
-def install(cluster, release, namespace, *flags):
-    cluster.tkm_image = cluster.push_image("next", f"tkm:{images.NEXT_VERSION}")
+def install(cluster, release, namespace, *flags, chart=CHART, layout="next", tag=images.NEXT_VERSION, version="helm"):
+    cluster.tkm_image = cluster.push_image(layout, f"tkm:{tag}")
     values = f"--set=image.repository={cluster.registry}/tkm,agent.simulateGpus=true"
     where = "--install", "--create-namespace", f"--namespace={namespace}"
-    helm(cluster, "upgrade", release, CHART, *where, values, f"--set-file=caBundle={cluster.ca_file}", *flags)
+    helm(
+        cluster,
+        "upgrade",
+        release,
+        chart,
+        *where,
+        values,
+        f"--set-file=caBundle={cluster.ca_file}",
+        *flags,
+        version=version,
+    )
     cluster.rolled_out(namespace)
 
 
-def uninstall(cluster, tenant, release, namespace):
+def uninstall(cluster, tenant, release, namespace, version):
     tenant.delete_pods()
     tenant.kubectl("delete", "tkc", "--all")
     until(lambda: not any(node.in_store("trees") for node in cluster.machines.values()))
-    helm(cluster, "uninstall", release, f"--namespace={namespace}", "--wait")
+    helm(cluster, "uninstall", release, f"--namespace={namespace}", "--wait", version=version)
     until(lambda: not cluster.get("pods", "-n", namespace)["items"])
     assert cluster.get(OF_TKM, "-l", "app.kubernetes.io/name=tkm")["items"] == []
     assert [node.tkm_mounts() + node.in_store("volumes") for node in cluster.machines.values()] == [[], []]
@@ -64,73 +73,38 @@ def test_a_release_has_every_part_and_each_names_its_version_and_image(empty_clu
     assert images.run(*images.BUILDAH, "images", "--quiet", f"example.com/tkm-bundle:{version}")
 
 
-def test_helm_upgrades_the_last_releases_manifests_under_a_running_pod(cluster, workload_image, tmp_path):
-    def may_get(secret):
-        as_agent = "--as=system:serviceaccount:tkm-system:tkm-agent", "--namespace=tkm-system"
-        return cluster.run("kubectl", "auth", "can-i", "get", secret, *as_agent, check=False).returncode == 0
-
+@pytest.mark.parametrize("version", ["helm", pytest.param("helm3", marks=pytest.mark.long)])
+def test_helm_upgrades_the_last_release_under_any_name_and_uninstalls_only_when_no_pod_would_be_stuck(
+    cluster, workload_image, tmp_path, version
+):
     if not last_release.check_out(tmp_path):
         pytest.skip("a shallow clone lacks the last release")
-    cluster.deploy("released", layout=images.LAST_RELEASE, source=tmp_path)
-    tenant, image = Tenant(cluster, "tkm-e2e-upgrade", workload_image), f"{cluster.registry}/kernels:released"
-    tenant.push_cache("builder", image)
-    login = f"--docker-server={cluster.registry}", "--docker-username=a", "--docker-password=b"
-    tenant.kubectl("create", "secret", "docker-registry", "login", *login)
-    tenant.cache(image, imagePullSecrets=[{"name": "login"}])
-    before = tenant.labelled("before", cluster.cuda_node)
-    learner = Learner(cluster, "tkm-e2e-upgrade-learner", workload_image)
-    learner.compile(learner.labelled("teacher", cluster.cuda_node))
-    learner.wait_for_entries(2)
-    learned_from = cluster.get("tkcl", f"ns.{learner.name}.kernels")["status"]["hub"]
+    released = {"chart": tmp_path / "charts/tkm", "layout": images.LAST_RELEASE, "tag": "released"}
+    namespace = f"platform-{version}"
+    install(cluster, "kernels", namespace, "--set=image.tag=released", **released, version=version)
+    tenant = Tenant(cluster, f"tkm-e2e-{version}", workload_image)
 
-    install(cluster, "tkm", "tkm-system", "--take-ownership", "--server-side=false")
+    with warm_across_an_upgrade(tenant, namespace) as holder:
+        install(cluster, "kernels", namespace, version=version)
 
-    tenant.kubectl("wait", "--for=condition=UpToDate", "tkc/kernels", "--timeout=120s")
-    assert tenant.compile(before).all_hit
-    assert tenant.compile(tenant.labelled("after", cluster.cuda_node)).all_hit
-    assert tenant.get("pod", before)["status"]["containerStatuses"][0]["restartCount"] == 0
-    (copy,) = cluster.kubectl("get", "secrets", "-n", "tkm-system", "-l", "tkm.io/credential", "-o", "name").split()
-    assert (may_get(copy), may_get("secret/tkm-operator-webhook-certificate")) == (True, False)
-    until(lambda: cluster.get("tkcl", f"ns.{learner.name}.kernels")["status"]["hub"] != learned_from)
-    until(lambda: cluster.get("tkcl", f"ns.{learner.name}.kernels")["status"].get("segments"))
-    learner.wait_for_entries(2)
-    flags = "-n", learner.name, "--kubeconfig", cluster.kubeconfig
-    assert [each["id"] for each in tkm_json("inspect", "tkc/kernels", *flags)["workloads"]] == ["unknown"]
-    tkm("pull", "tkc/kernels", tmp_path / "pulled", *flags)
-    assert run_triton(tmp_path / "pulled").all_hit
-    learner.delete_pods()
-    cluster.kubectl("delete", "namespace", learner.name)
+    assert images.NEXT_VERSION in cluster.kubectl("exec", "-n", namespace, OPERATOR, "--", "tkm", "--version")
     assert "upgrade it with Helm" in cluster.run("make", "deploy", check=False).stderr
-    uninstall(cluster, tenant, "tkm", "tkm-system")
-
-
-def test_helm_installs_under_any_name_and_uninstalls_only_when_no_pod_would_be_stuck(cluster, workload_image):
-    install(cluster, "kernels", "ml-platform")
-    assert images.NEXT_VERSION in cluster.kubectl("exec", "-n", "ml-platform", OPERATOR, "--", "tkm", "--version")
-    tenant, image = Tenant(cluster, "tkm-e2e-helm", workload_image), f"{cluster.registry}/kernels:helm"
-    tenant.push_cache("builder", image)
-    login = f"--docker-server={cluster.registry}", "--docker-username=a", "--docker-password=b"
-    tenant.kubectl("create", "secret", "docker-registry", "login", *login)
-    tenant.cache(image, imagePullSecrets=[{"name": "login"}])
-    holder = tenant.labelled("holder", cluster.cuda_node)
-    assert tenant.compile(holder).all_hit
-
-    refused = helm(cluster, "uninstall", "kernels", "--namespace=ml-platform", check=False)
+    refused = helm(cluster, "uninstall", "kernels", f"--namespace={namespace}", check=False, version=version)
     assert refused.returncode != 0
     assert f"{tenant.name}/{holder}" in refused.stdout + refused.stderr
-    helm(cluster, "rollback", "kernels", "1", "--namespace=ml-platform")
-    assert "STATUS: deployed" in helm(cluster, "status", "kernels", "--namespace=ml-platform").stdout
+    helm(cluster, "rollback", "kernels", "2", f"--namespace={namespace}", version=version)
+    assert "STATUS: deployed" in helm(cluster, "status", "kernels", f"--namespace={namespace}", version=version).stdout
 
     gated = tenant.labelled_template("gated", None, schedulingGates=[{"name": "tkm.io/hold-follower"}])
     gated["metadata"]["labels"] = {"tkm.io/learn": "followed"}
-    cluster.kubectl("scale", "-n", "ml-platform", OPERATOR, "--replicas=0")
-    until(lambda: not cluster.get("pods", "-n", "ml-platform", "-l", "app.kubernetes.io/component=operator")["items"])
-    follower = Tenant(cluster, "tkm-e2e-follower", workload_image)
+    cluster.kubectl("scale", "-n", namespace, OPERATOR, "--replicas=0")
+    until(lambda: not cluster.get("pods", "-n", namespace, "-l", "app.kubernetes.io/component=operator")["items"])
+    follower = Tenant(cluster, f"{tenant.name}-follower", workload_image)
     follower.apply("v1", "Pod", "gated", **gated)
     cluster.kubectl("delete", "tritonkernelcachedeliveries", "--all")
-    uninstall(cluster, tenant, "kernels", "ml-platform")
+    uninstall(cluster, tenant, "kernels", namespace, version)
     assert "schedulingGates" not in follower.get("pod", "gated")["spec"]
-    cluster.kubectl("delete", "namespace", follower.name, "ml-platform", "--wait=false")
+    cluster.kubectl("delete", "namespace", follower.name, namespace, "--wait=false")
 
 
 @pytest.mark.long

@@ -8,8 +8,13 @@ import ssl
 import urllib.error
 import urllib.request
 
+import pytest
+
 from e2e import images
 from e2e.cluster import until
+from e2e.tenant import Tenant
+from e2e.upgrade import learned_across_an_upgrade, warm_across_an_upgrade
+from harness.project import last_release
 from tkm import __version__
 from tkm.kube import Client
 from tkm.kube.builtin.core_v1 import Pod
@@ -26,6 +31,26 @@ def test_one_line_installs_on_an_empty_cluster_and_again(empty_cluster, machines
         until(lambda name=name: empty_cluster.get("csinode", name)["spec"]["drivers"])
     until(lambda: len(empty_cluster.get("tkcns")["items"]) == 2)
     assert len(empty_cluster.tkm_pods("operator")) == 2
+    empty_cluster.run("make", "undeploy")
+
+
+def test_kustomize_upgrades_the_last_release_under_running_pods(
+    empty_cluster, machines, workload_image, tmp_path, request
+):
+    if not last_release.check_out(tmp_path):
+        pytest.skip("a shallow clone lacks the last release")
+    empty_cluster.deploy("released", layout=images.LAST_RELEASE, source=tmp_path)
+    tenant = Tenant(empty_cluster, "tkm-e2e-upgrade", workload_image)
+
+    with (
+        warm_across_an_upgrade(tenant, "tkm-system"),
+        learned_across_an_upgrade(empty_cluster, workload_image, tmp_path / "pulled"),
+    ):
+        # This fixture runs `make deploy`. The later tests use the upgraded installation, which saves a rollout.
+        request.getfixturevalue("cluster")
+
+    tenant.delete_pods()
+    empty_cluster.kubectl("delete", "namespace", tenant.name, "--wait=false")
 
 
 def test_the_image_is_lean_labelled_and_not_root(cluster):
