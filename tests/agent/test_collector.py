@@ -160,6 +160,7 @@ def test_all_of_a_servers_root_is_learned_or_named(triton_cache, tmp_path, serve
     vllm_caches.deep_gemm(root / "deep_gemm", next(triton_cache().rglob("*.cubin")).read_bytes())
     (kernel,) = (str(each.relative_to(root)) for each in root.glob("deep_gemm/cache/*"))
     write(root, inductors, "modelinfos/gpt2.json", "new/deep/in/the/tree.json", "gpu_p2p_access_cache_for_0.json")
+    write(root, "lora/adapter/weights.safetensors")
     collector = collector_of(server, root)
 
     assert collect(collector, learned := tmp_path / "learned") == {
@@ -168,7 +169,10 @@ def test_all_of_a_servers_root_is_learned_or_named(triton_cache, tmp_path, serve
         SNAPSHOT: "snapshot",
     }
     assert sorted(os.listdir(learned)) == ["deep_gemm", "modelinfos", "new", "torch_compile_cache"]
-    assert collector.not_learned == {"gpu_p2p_access_cache_for_0.json": "it describes the GPUs of one machine"}
+    assert collector.not_learned == {
+        "gpu_p2p_access_cache_for_0.json": "it describes the GPUs of one machine",
+        "lora/adapter/weights.safetensors": "it is not compiler output",
+    }
 
 
 def test_the_layout_that_tilelang_writes_is_split_into_its_kernels_and_its_binaries():

@@ -94,8 +94,7 @@ class Layout:
             return None
         if self._has_ranks and flashinfer_tuning.may_hang_ranks(path):
             return flashinfer_tuning.WHY_WITHHELD
-        excluded = {} if "/" in path else self.kind.excluded
-        return next((why for pattern, why in excluded.items() if fnmatch.fnmatchcase(path, pattern)), None)
+        return self.kind.why_excluded(path)
 
     def scope_of(self, key: str, paths: Collection[str]) -> Scope:
         if (rule := self._rule_for(paths)) is None or key == SNAPSHOT:

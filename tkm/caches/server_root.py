@@ -51,7 +51,7 @@ class ServerRoot(Inductor):
         "huggingface": _NOT_A_CACHE,
         "*.safetensors": _NOT_A_CACHE,
     }
-    """Patterns for top-level names that are not packed, each with the reason to show the user."""
+    """Patterns for the paths that are neither packed nor learned, each with its reason. A `*` also matches slashes."""
     packed_separately: Collection[str] = ()
     """Top-level names that are packed as trees of their own."""
     modules: Mapping[str, Opaque] = {"deep_gemm": _DEEP_GEMM}
@@ -69,9 +69,14 @@ class ServerRoot(Inductor):
         target_the_cpu_if_no_gpu_is_named(scan)
         return scan
 
+    def why_excluded(self, path: str) -> str | None:
+        """A compiled model's own files are never excluded."""
+        excluded = {} if path.startswith((f"{COMPILED}/", f"{AOT}/")) else self.excluded
+        return next((why for pattern, why in excluded.items() if fnmatchcase(path, pattern)), None)
+
     def _add_other_files(self, root: Path, scan: Scan) -> None:
         def skip(path: str) -> bool:
-            if why := next((why for pattern, why in self.excluded.items() if fnmatchcase(path, pattern)), None):
+            if why := self.why_excluded(path):
                 scan.leave_out(root / path, why)
                 return True
             if flashinfer_tuning.may_hang_ranks(path):
