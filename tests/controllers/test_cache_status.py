@@ -10,7 +10,7 @@ from tkm.api.cache import NodeCounts, RevisionSummary, TreeSummary
 from tkm.api.delivery import Revision
 from tkm.api.node_status import CacheOnNode, NodeReport
 from tkm.caches.targets import Gpu, Target
-from tkm.controllers.cache.node_tally import Member, NodeTally
+from tkm.controllers.cache.node_tally import NodeFacts, NodeTally
 from tkm.controllers.cache.resolution import Resolution
 from tkm.controllers.cache.status import events_for, is_urgent, status_of
 from tkm.controllers.cache.usage import UsageTally
@@ -48,7 +48,7 @@ WITHOUT_GPU = node("Incompatible", "NoGPU", gpus=())
 def status(resolution=NEW, nodes=(READY,), *, without_agent=0, before=None, generation=1):
     metadata = ObjectMeta(name="kernels", namespace="team", generation=generation)
     cache = TritonKernelCache(metadata=metadata, spec=CacheSpec(cache_image="quay.io/a/b:v1"), status=before)
-    members = {f"n{number}": Member({}, report) for number, report in enumerate([*nodes, *[None] * without_agent])}
+    members = {f"n{number}": NodeFacts({}, report) for number, report in enumerate([*nodes, *[None] * without_agent])}
     return status_of(cache, resolution, NodeTally("ns.team.kernels", {}, members), UsageTally().of("", ()))
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tkm.api.node_status import CacheOnNode, NodeReport
-from tkm.controllers.cache.node_tally import Member, NodeTally
+from tkm.controllers.cache.node_tally import NodeFacts, NodeTally
 
 STATES = st.builds(
     CacheOnNode,
@@ -14,7 +14,7 @@ STATES = st.builds(
     older_revisions=st.sampled_from([{}, {"L4": "older"}]),
 )
 REPORTS = st.builds(NodeReport, caches=st.dictionaries(st.sampled_from(["ours", "theirs"]), STATES, min_size=1))
-MEMBERS = st.builds(Member, st.sampled_from([{"pool": "gpu"}, {"pool": "gpu", "a": "b"}, {}]), REPORTS | st.none())
+MEMBERS = st.builds(NodeFacts, st.sampled_from([{"pool": "gpu"}, {"pool": "gpu", "a": "b"}, {}]), REPORTS | st.none())
 
 
 @given(st.lists(st.tuples(st.sampled_from("abcdefgh"), MEMBERS | st.none()), min_size=10))

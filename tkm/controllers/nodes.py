@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from tkm.api.core import AgentPod, Heartbeat, Node
 from tkm.api.names import AGENT_LABELS
 from tkm.api.node_status import CacheOnNode, TritonKernelCacheNodeStatus
-from tkm.controllers.cache.node_tally import Member, NodeTally
+from tkm.controllers.cache.node_tally import NodeFacts, NodeTally
 from tkm.informers import Change, Scope
 from tkm.kube import Key, NotFound, Resource
 from tkm.runtime import Context, Controller, Manager, Predicate, Requeue, changed
@@ -54,7 +54,7 @@ class Fleet:
 
     def __init__(self, manager: Manager, namespace: str) -> None:
         self.agents = agent_scope(namespace)
-        self._members: dict[str, Member] = {}
+        self._members: dict[str, NodeFacts] = {}
         self._tallies: dict[str, NodeTally] = {}
         self._nodes = manager.informer(Node)
         self._reports = manager.informer(TritonKernelCacheNodeStatus, COMPACT)
@@ -76,7 +76,7 @@ class Fleet:
         old, new = self._members.pop(name, None), None
         if node := self._nodes.store.get(Key(name)):
             reported = self._reports.store.get(Key(name)) if name in self._live else None
-            new = self._members[name] = Member(node.metadata.labels, reported.status if reported else None)
+            new = self._members[name] = NodeFacts(node.metadata.labels, reported.status if reported else None)
         if new != old:
             for tally in self._tallies.values():
                 tally.update(name, old, new)

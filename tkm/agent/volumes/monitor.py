@@ -79,7 +79,7 @@ class VolumeMonitor:
         self._changed = changed
         self._monitored: dict[str, MonitoredVolume] = {}
         self._volume_added = asyncio.Event()
-        self._watching: set[asyncio.Task[None]] = set()
+        self._newly_warm = asyncio.Queue[Volume]()
         self.on_learned_hits: Callable[[Volume, list[str]], None] = lambda _volume, _keys: None
         self._baseline_of = functools.lru_cache(16)(_baseline_of)
         self._kind_for = functools.lru_cache(64)(_kind_for)  # Baselines are cached by the identity of their kind.
@@ -122,8 +122,7 @@ class VolumeMonitor:
         monitored.earlier_hits = None if findings is None else Hits()
         monitored.shows_every_load = not kind.is_opaque and "trees" not in volume.attributes
         if volume.state == "Warm":  # The pod does not wait for this, since its container takes longer to start.
-            self._watching.add(task := asyncio.create_task(self.watch_for_hits(volume.volume_id)))
-            task.add_done_callback(self._watching.discard)
+            self._newly_warm.put_nowait(volume)
         self._volume_added.set()
         self._changed(monitored)
 
@@ -188,6 +187,18 @@ class VolumeMonitor:
 
     async def run(self) -> None:
         self.opens.dispatch_at_once()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._scan_when_due())
+            while True:
+                tasks.create_task(self._begin_to_watch(await self._newly_warm.get()))
+
+    async def _begin_to_watch(self, volume: Volume) -> None:
+        try:
+            await self.watch_for_hits(volume.volume_id)
+        except Exception:  # Nothing that a pod writes may stop the agent from serving its volume.
+            _log.exception("could not watch a volume for hits", pod=volume.pod.key)
+
+    async def _scan_when_due(self) -> None:
         while True:
             for monitored in self.all():
                 if monitored.due <= time.monotonic():

@@ -10,7 +10,7 @@ from tkm.api.node_status import CacheOnNode, NodeReport
 NODES_NAMED = 3
 
 
-class Member(NamedTuple):
+class NodeFacts(NamedTuple):
     """A node of the fleet."""
 
     labels: Mapping[str, str]
@@ -33,7 +33,7 @@ class _Group(NamedTuple):
 
 
 class NodeTally:
-    def __init__(self, delivery: str, selector: Mapping[str, str], members: Mapping[str, Member]) -> None:
+    def __init__(self, delivery: str, selector: Mapping[str, str], members: Mapping[str, NodeFacts]) -> None:
         """`members` is read later too. Whoever changes it must call `update`."""
         self.selector, self._delivery, self._members = selector, delivery, members
         self.selected = self.live = 0
@@ -43,7 +43,7 @@ class NodeTally:
         for name in sorted(members):
             self.update(name, None, members[name])
 
-    def update(self, name: str, old: Member | None, new: Member | None) -> None:
+    def update(self, name: str, old: NodeFacts | None, new: NodeFacts | None) -> None:
         for member, step in ((old, -1), (new, 1)):
             if member and self.selector.items() <= member.labels.items():
                 self.selected += step
