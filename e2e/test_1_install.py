@@ -1,6 +1,6 @@
 """Tests installation.
 
-The files are numbered because the first two need a cluster without TKM, and the last removes TKM.
+The files are numbered because the first two need a cluster without TKM, and the last two remove and reinstall it.
 """
 
 import json
@@ -18,20 +18,6 @@ from harness.project import last_release
 from tkm import __version__
 from tkm.kube import Client
 from tkm.kube.builtin.core_v1 import Pod
-
-
-def test_one_line_installs_on_an_empty_cluster_and_again(empty_cluster, machines):
-    for expected in ("created", "unchanged"):
-        done = empty_cluster.run("bash", "-o", "pipefail", "-c", "kustomize build | kubectl apply -f -")
-        assert done.stderr == ""
-        assert f"daemonset.apps/tkm-agent {expected}" in done.stdout
-    empty_cluster.rolled_out()
-
-    for name in machines:
-        until(lambda name=name: empty_cluster.get("csinode", name)["spec"]["drivers"])
-    until(lambda: len(empty_cluster.get("tkcns")["items"]) == 2)
-    assert len(empty_cluster.tkm_pods("operator")) == 2
-    empty_cluster.run("make", "undeploy")
 
 
 def test_kustomize_upgrades_the_last_release_under_running_pods(
