@@ -1,7 +1,7 @@
 import re
 
 from harness.project.reference import reference
-from harness.project.surface import SOURCE
+from harness.project.reference.source import SOURCE
 from tkm.cli.commands import EXIT_CODES
 from tkm.cli.running import _EXIT_CODES
 

@@ -16,7 +16,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: manager
-          image: tekton-kueue:0.1.0
+          image: tekton-kueue:0.2.0
           args: [--queue=pipelines-queue, --default-requests=memory=1Gi]
           startupProbe:
             httpGet: {path: /healthz, port: 8081}

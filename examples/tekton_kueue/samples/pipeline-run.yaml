@@ -30,6 +30,6 @@ spec:
                 requests: {cpu: "4", memory: 16Gi}
                 limits: {nvidia.com/gpu: "1"}
             - name: push
-              image: registry.example.com/tkm:0.1.0
+              image: registry.example.com/tkm:0.2.0
               command: [tkm, push, "registry.example.com/acme/trainer-kernels:v1", --strip]
               args: [--for, "registry.example.com/acme/trainer:v1"]

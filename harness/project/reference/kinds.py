@@ -1,6 +1,6 @@
 """The fields of each custom resource, from the CRDs."""
 
-from harness.project.surface import fields
+from harness.project.reference.source import fields
 from tkm.api import crds
 
 _SAID_ONCE = (".status.conditions[].", ".apiVersion", ".kind", ".metadata")

@@ -1,7 +1,7 @@
 """The table of known caches, and the fields that the configuration can give a row."""
 
+from harness.project.reference.source import attributes
 from harness.project.reference.tables import as_code, header, row
-from harness.project.surface import attributes
 from tkm._config.caches import CacheSettings
 from tkm.caches.kinds import KINDS
 from tkm.caches.known import BUILT_IN, KnownCache

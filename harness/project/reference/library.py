@@ -8,8 +8,8 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
+from harness.project.reference.source import MADE_BY_THE_LIBRARY, SOURCE, assigned, attributes, exported, members
 from harness.project.reference.tables import row
-from harness.project.surface import MADE_BY_THE_LIBRARY, SOURCE, assigned, attributes, exported, members
 
 _DESCRIPTORS = classmethod | property | cached_property
 

@@ -11,7 +11,7 @@ from pathlib import Path
 PACKAGES = ("kube", "informers", "runtime", "testing", "api", "operator")
 MADE_BY_THE_LIBRARY = ("Client", "Context", "Admission", "Recorder", "Cache")
 """Users do not call these classes' constructors, so their signatures are left out."""
-SOURCE = Path(__file__).parents[2] / "tkm"
+SOURCE = Path(__file__).parents[3] / "tkm"
 
 
 def exported():
