@@ -203,13 +203,15 @@ def at_size(files, registry, kernels, scratch):
         remove_tree(scratch / name)
 
     write_entries(source, range(0, entries, 100), kernels, seed=1)
+    # The first read fills the page cache, as the peer of a whole push does.
+    cold, warm = (timed("sh", "-c", 'tar -cf - -C "$0" . | openssl sha256', source)[0] for _ in range(2))
     seconds, _ = timed(sys.executable, "-m", "tkm.cli", "push", f"{image}-next", source, "--base", image)
-    reading, _ = timed("sh", "-c", 'tar -cf - -C "$0" . | openssl sha256', source)
     remove_tree(source)
     figures["1% revision"] = asyncio.run(cost_of_a_revision([image, f"{image}-next"], scratch / "store"))
     figures["1% revision"] |= {
         "seconds to push": seconds,
-        "seconds for tar | openssl sha256": reading,
+        "seconds for tar | openssl sha256": warm,
+        "the same at first": cold,
         "share of a whole push": seconds / figures["push"]["seconds"],
     }
     remove_tree(scratch / "store")

@@ -1,11 +1,14 @@
 """Packs a tree as the layers of an earlier image, and one more layer with what has changed since."""
 
+import asyncio
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from tkm._common.threads import checkpoint, in_thread
+from tkm._common.waiting import cancel_all
 from tkm.caches.kinds import KINDS
 from tkm.images.fetch import Fetcher, unpacker_for
 from tkm.images.listing import Listing, read_listing
@@ -19,6 +22,7 @@ from tkm.oci.unpack import WHITEOUT, Unpacker
 
 MOST_LAYERS = 16
 
+_READERS = 4
 _MOST_UNPACKED = 1.5
 """A node that lacks the base unpacks every layer. Past this multiple of the tree's size, one layer serves better."""
 
@@ -47,7 +51,7 @@ async def push_changes(
 ) -> tuple[PackedTree, Listing]:
     """Returns `old`, with a layer for the difference if `members` differ from its files."""
     is_opaque = KINDS[old.tree.kind].is_opaque
-    before, files = await _listing_of_base(base, old, scratch), await in_thread(_fingerprints, members)
+    before, files = await _listing_of_base(base, old, scratch), await _fingerprints(members)
     changes = changes_since(before.files, members, files)
     # Except in an opaque tree, a file's name follows from its source, so another version of it reveals nothing.
     if base.is_implicit and not (
@@ -94,9 +98,7 @@ async def _listing_of_base(base: Base, old: PackedTree, scratch: Path) -> Listin
     if old.listing:
         return await read_listing(base.repository, old.listing[0], scratch)
     members, unpacker = await unpacked(base.repository, old, scratch / "base")
-    return Listing(
-        files=await in_thread(_fingerprints, members), entries=unpacker.entries_counted, size=unpacker.bytes_written
-    )
+    return Listing(files=await _fingerprints(members), entries=unpacker.entries_counted, size=unpacker.bytes_written)
 
 
 async def unpacked(repository: Repository, packed: PackedTree, root: Path) -> tuple[list[Member], Unpacker]:
@@ -117,8 +119,15 @@ def members_in(root: Path, prefix: str, paths: Collection[str], has_times: bool)
     return list(map(member, paths))
 
 
-def _fingerprints(members: Sequence[Member]) -> dict[str, str]:
-    return {each.name: each.fingerprint() for each in members}
+async def _fingerprints(members: Sequence[Member]) -> dict[str, str]:
+    """Reads several files at a time, because a disk takes longer to find a small file than a CPU does to hash it."""
+    size = len(members) // _READERS + 1
+    parts = [members[at : at + size] for at in range(0, len(members), size)]
+    reading = [asyncio.create_task(in_thread(list, map(Member.fingerprint, part))) for part in parts]
+    try:
+        return dict(zip((each.name for each in members), chain(*await asyncio.gather(*reading)), strict=True))
+    finally:
+        await cancel_all(reading)
 
 
 def _size(members: Sequence[Member]) -> int:
