@@ -1,11 +1,9 @@
 """Runs the benchmarks, and saves their results in build/benchmarks."""
 
 import argparse
-import contextlib
 import importlib
 import json
 
-from benchmarks import chart
 from harness.project.manifests import ROOT
 
 SUITES = ("library", "images", "node", "starts", "fleet", "learning")
@@ -25,5 +23,3 @@ for suite in options.suites or SUITES:
     print(f"== {suite}", flush=True)
     figures = importlib.import_module(f"benchmarks.{suite}").run(options)
     (RESULTS / f"{suite}.json").write_text(json.dumps(figures, indent=2))
-with contextlib.suppress(FileNotFoundError, KeyError):  # The chart needs the full results of library, images and node.
-    chart.draw(RESULTS)
