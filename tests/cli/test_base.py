@@ -85,6 +85,7 @@ def test_the_layers_of_a_base_in_another_repository_are_copied(large, image, tmp
     assert tkm_json("pull", image, tmp_path / "pulled")["digest"] == digest
 
 
+@pytest.mark.slow
 def test_a_tree_of_several_layers_stores_a_duplicate_once_and_can_be_a_base(triton_cache, image, tmp_path):
     first, last = sorted((cache := triton_cache()).iterdir())
     for entry in (first, last):

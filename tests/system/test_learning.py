@@ -31,7 +31,6 @@ def run_many(cache):
     return run_many_kernels(cache, KERNELS)
 
 
-@pytest.mark.slow
 async def test_what_one_pod_compiles_hits_in_running_and_new_pods_on_another_node(rig, fleet):
     await fleet.start()
     teacher = await fleet.pod("teacher", "node-1")
@@ -73,7 +72,6 @@ async def test_what_one_pod_compiles_hits_in_running_and_new_pods_on_another_nod
     assert await rig.events("ColdStart") == []
 
 
-@pytest.mark.slow
 async def test_learned_entries_lie_over_an_image_and_can_be_withdrawn(rig, fleet, kernels):
     rig.push()
     await fleet.start(nodes=1)
