@@ -46,6 +46,7 @@ async def demo(keep):
         step(f"The same cache as an image: tkm push {image}, and a TritonKernelCache that names it")
         print(tkm("push", image, first.path).stdout, end="")
         await fleet.end(first)
+        print("The first pod has now been deleted, and a volume with no Pod object stands in for the third.")
         print(cluster.kubectl("apply", "-f", "-", stdin=CACHE.format(image=image)), end="")
         cluster.kubectl("wait", "--for=jsonpath={.status.nodes.ready}=2", "tkc/from-image", "--timeout=60s")
         third = await fleet.agents["node-2"].volume("from-image").publish()

@@ -119,7 +119,9 @@ async def test_the_status_names_cold_pods_and_explain_takes_a_workload(rig, flag
     agent = await rig.start_agent()
     await roll_out(rig)
     rig.control_plane.kubectl("create", "deployment", "llama", "--image=app", "-n", rig.namespace)
-    assert "has no pods" in tkm("explain", "deploy/llama", *flags, status=1).stderr
+    rig.control_plane.kubectl("label", "deployment", "llama", "tkm.io/learn=llama", "-n", rig.namespace)
+    complaint = tkm("explain", "deploy/llama", *flags, status=1).stderr
+    assert ("has no pods" in complaint, "move it to the pod template's labels" in complaint) == (True, True)
     assert "one of these kinds" in tkm("explain", "svc/llama", *flags, status=2).stderr
 
     await rig.volume(agent, "kernls", waitTimeout="0", **await rig.pod("typo", labels={"app": "llama"}))

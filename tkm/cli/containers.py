@@ -15,7 +15,9 @@ _OWN_TRIAL = {
 }
 
 
-def about_container(report: ContainerReport, trials: Sequence[Trial], is_unpublished: bool = True) -> Iterator[str]:
+def about_container(
+    report: ContainerReport, trials: Sequence[Trial], is_unpublished: bool = True, image: str = ""
+) -> Iterator[str]:
     """Yields whole sentences."""
     subject = f"Its container {report.name}"
     if report.trial:
@@ -25,6 +27,8 @@ def about_container(report: ContainerReport, trials: Sequence[Trial], is_unpubli
     elif report.why_cold:
         yield f"{subject} lacks learned entries, because {report.why_cold}."
     if report.nearest:
+        if image and "image" in report.nearest.differences:
+            yield f"{subject} runs {image}."
         yield _about_nearest(report.nearest)
     for trial in trials:
         if (trial.subject, trial.workload) == (report.subject, report.workload):

@@ -47,7 +47,9 @@ async def run(
     )
     is_unpublished = any(volume.unpublished for volume in (report.volumes if report else ()))
     about_containers = [
-        line for each in (report.containers if report else ()) for line in about_container(each, trials, is_unpublished)
+        line
+        for each in (report.containers if report else ())
+        for line in about_container(each, trials, is_unpublished, pod.image_of(each.name))
     ]
     summary = " ".join([summary, *about_revisions, *about_containers])
     if failure:

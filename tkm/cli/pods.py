@@ -4,10 +4,11 @@ from tkm._common.errors import TkmError
 from tkm.api.core import PodStatus
 from tkm.api.names import CSI_DRIVER, WARNINGS_ANNOTATION
 from tkm.api.report import PodReport
+from tkm.cli import output
 from tkm.cli.session import BadUsage
-from tkm.kube import Client, LabelSelector, Model, NotFound, Resource
+from tkm.kube import Client, LabelSelector, Model, NotFound, ObjectMeta, Resource
 from tkm.pods.injection import INIT_CONTAINER
-from tkm.pods.label_mistakes import cache_named_by
+from tkm.pods.label_mistakes import cache_named_by, misplaced_labels
 from tkm.pods.plans import Outcome
 
 
@@ -20,7 +21,14 @@ class _Volume(Model):
     csi: _Csi = _Csi()
 
 
+class _Container(Model):
+    name: str
+    image: str = ""
+
+
 class _Spec(Model):
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
     volumes: tuple[_Volume, ...] = ()
 
 
@@ -40,6 +48,10 @@ class Pod(Resource, api_version="v1"):
     def init_outcome(self) -> Outcome | None:
         return Outcome.of(self.status.containers.get(INIT_CONTAINER))
 
+    def image_of(self, container: str) -> str:
+        containers = (*self.spec.init_containers, *self.spec.containers)
+        return next((each.image for each in containers if each.name == container), "")
+
     def why_cold(self, report: PodReport | None) -> str | None:
         """Returns a CamelCase reason if the pod is meant to have a cache, and is known to have none."""
         if report:
@@ -54,8 +66,13 @@ class Pod(Resource, api_version="v1"):
         return "LabelIsAnnotation" if cache_named_by(self.metadata.annotations) else None
 
 
+class _Template(Model):
+    metadata: ObjectMeta = ObjectMeta()
+
+
 class _WorkloadSpec(Model):
     selector: LabelSelector
+    template: _Template = _Template()
 
 
 _WORKLOADS = {
@@ -83,10 +100,13 @@ async def pods_named(client: Client, argument: str, namespace: str) -> list[Pod]
     try:
         if kind == "Pod":
             return [await client.get(Pod, name, namespace=namespace)]
-        selector = (await client.get(Workload, name, namespace=namespace)).spec.selector
+        workload = await client.get(Workload, name, namespace=namespace)
     except NotFound:
-        missing = f"{kind.lower()} {name}"
-        raise TkmError(f"there is no {missing} in the namespace {namespace}: name another with -n") from None
-    if not (pods := await client.list(Pod, namespace=namespace, labels=selector)):
+        raise TkmError(
+            f"there is no {kind.lower()} {name} in the namespace {namespace}: check its name, or name its namespace "
+            "with -n. For a cache, run `tkm status`"
+        ) from None
+    output.warn(misplaced_labels(workload.spec.template.metadata, workload.metadata))
+    if not (pods := await client.list(Pod, namespace=namespace, labels=workload.spec.selector)):
         raise TkmError(f"the {kind.lower()} {name} has no pods: `kubectl describe {kind.lower()} {name}` may say why")
     return pods

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tkm.api.report import PodReport
 from tkm.cli.pods import Pod
+from tkm.pods.label_mistakes import misplaced_labels
 
 _WITHOUT_REPORT = {
     "NotInjected": "the webhook could not give it a cache",
@@ -75,4 +76,5 @@ def _without_report(pod: Pod) -> Verdict:
         return Verdict("cold", outcome.message or "its init container found none of its trees in the image")
     if pod.has_cache_volume:
         return Verdict("unknown", "no agent has reported on it")
-    return Verdict("cold", _WITHOUT_REPORT.get(pod.why_cold(None) or "", "it asks for no cache"))
+    otherwise = next(iter(misplaced_labels(pod.metadata)), "it asks for no cache")
+    return Verdict("cold", _WITHOUT_REPORT.get(pod.why_cold(None) or "", otherwise))

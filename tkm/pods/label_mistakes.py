@@ -1,6 +1,7 @@
 """Finds mistakes that would leave pods without a cache, and that Kubernetes accepts. These functions do no I/O."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
 
 from tkm.api.names import CACHE_LABEL, LEARN_LABEL
 from tkm.kube import ObjectMeta
@@ -14,10 +15,13 @@ def cache_named_by(labels_or_annotations: Mapping[str, str]) -> str | None:
 
 
 def misplaced_labels(pod: ObjectMeta, workload: ObjectMeta | None = None) -> list[str]:
-    """Returns warnings if a pod or a pod template lacks TKM's label, which was written somewhere else instead."""
+    """Returns warnings if a pod or a pod template lacks TKM's label, which was misspelt or written somewhere else."""
     if cache_named_by(pod.labels):
         return []
     warnings = [f"the label {label} is empty, so it names no cache" for label in _LABELS if label in pod.labels]
+    for key in sorted(pod.labels.keys() - set(_LABELS)):
+        meant = get_close_matches(key.lower(), _LABELS, n=1, cutoff=0.9)
+        warnings += [f"the label {key} has no effect: write {each}" for each in meant]
     for label in _LABELS:
         if label in pod.annotations:
             warnings.append(f"{label} is an annotation, which has no effect: move it to the pod's labels")
