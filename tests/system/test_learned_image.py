@@ -130,7 +130,10 @@ async def test_a_namespace_keeps_to_its_room_and_a_cache_made_for_a_label_goes_o
 ):
     size = sum(file.stat().st_size for file in kernels[0].iterdir())
     await fleet.start(nodes=1, config={"learning": {"namespaceSize": int(2.6 * size), "removeUnusedAfter": "1s"}})
+    await rig.pod("reader", labels={"tkm.io/cache": "kernels"})  # Entries can take over a second to reach the status.
     await teach(fleet, *kernels[:2])
+    await fleet.learned(2)
+    await fleet.delete("reader", rig.namespace)
     for name in ("typo", "edited", "in-use"):
         await rig.pod(name, labels={"tkm.io/learn": name})
         await eventually(lambda name=name: rig.client.get(TritonKernelCache, name, namespace=rig.namespace))
